@@ -1,0 +1,70 @@
+#!/bin/sh
+# Install the Debian packages that a group of make targets needs and that are
+# missing. PostgreSQL itself is left out if $PG_CONFIG names a complete one.
+set -eu
+
+pg_config=${PG_CONFIG:-pg_config}
+
+has_server() {
+    [ -x "$("$pg_config" --bindir 2>/dev/null)/postgres" ] &&
+        [ -f "$("$pg_config" --pgxs)" ]
+}
+
+is_installed() {
+    [ "$(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null)" = installed ]
+}
+
+# Debian's server package creates and starts a cluster unless told otherwise.
+# Tell it so for as long as this script runs.
+suppress_system_cluster() {
+    directory=/etc/postgresql-common/createcluster.d
+    trap 'rm -f $directory/pg_fanout.conf
+          rmdir -p --ignore-fail-on-non-empty $directory' EXIT
+    trap 'exit 1' HUP INT TERM
+    umask 022
+    mkdir -p $directory
+    echo 'create_main_cluster = false' >$directory/pg_fanout.conf
+}
+
+case ${1:-} in
+build) wanted= ;;
+test) wanted="python3-psycopg python3-pytest python3-pytest-xdist" ;;
+lint) wanted="python3-psycopg clang-format clang-tidy flake8 mypy shellcheck" ;;
+bench) wanted="python3-psycopg" ;;
+*)
+    echo "usage: $0 build|test|lint|bench" >&2
+    exit 2
+    ;;
+esac
+wanted="gcc libc6-dev make python3 $wanted"
+
+if ! has_server; then
+    if [ "$pg_config" != pg_config ]; then
+        echo "PG_CONFIG=$pg_config is not a PostgreSQL server with PGXS." >&2
+        exit 1
+    fi
+    wanted="$wanted postgresql-15 postgresql-server-dev-15"
+fi
+
+if ! command -v dpkg-query >/dev/null; then
+    echo "This is not Debian. Assuming the equivalents of: $wanted" >&2
+    exit
+fi
+
+missing=
+for package in $wanted; do
+    is_installed "$package" || missing="$missing $package"
+done
+[ -n "$missing" ] || exit 0
+
+if [ "$(id -u)" != 0 ]; then
+    echo "Missing packages, which need root:$missing"
+    exec sudo env PG_CONFIG="$pg_config" "$0" "$1"
+fi
+
+echo "Installing:$missing"
+suppress_system_cluster
+apt-get -qq update || true # an unrelated source may be down
+# shellcheck disable=SC2086 # a list of words
+DEBIAN_FRONTEND=noninteractive \
+    apt-get -qq install --no-install-recommends $missing
