@@ -67,4 +67,4 @@ suppress_system_cluster
 apt-get -qq update || true # an unrelated source may be down
 # shellcheck disable=SC2086 # a list of words
 DEBIAN_FRONTEND=noninteractive \
-    apt-get -qq install --no-install-recommends $missing
+    apt-get -qq install --no-install-recommends $missing >/dev/null
