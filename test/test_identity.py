@@ -1,0 +1,175 @@
+"""A task means what its statement would have meant to the submitter."""
+
+import pytest
+
+from harness import keys, raises, upto
+
+
+@pytest.fixture(autouse=True)
+def seen(db):
+    db.run("CREATE TABLE seen (value text); GRANT ALL ON seen TO PUBLIC")
+
+
+def evaluate(connection, expression):
+    """The value that an expression has in a task, as text."""
+    connection.wait(connection.submit(
+        f"INSERT INTO public.seen SELECT ({expression})::text"))
+    return connection.value("DELETE FROM public.seen RETURNING value")
+
+
+def test_role(db):
+    name = db.role()
+    assert evaluate(db.connect(name), "current_user, session_user") == (
+        f"({name},{name})")
+
+
+def test_role_after_set_role(db):
+    name = db.role()
+    db.run(f"SET ROLE {name}")
+    assert evaluate(db, "current_user, session_user") == f"({name},{name})"
+
+
+def test_definer_without_login(db):
+    owner = db.role("NOLOGIN")
+    db.run(f"""
+        CREATE FUNCTION launch() RETURNS bigint SECURITY DEFINER
+        RETURN fanout.submit('CALL work_after_commit(1); DISCARD ALL;
+                              INSERT INTO seen SELECT session_user', false);
+        ALTER FUNCTION launch OWNER TO {owner}""")
+    job = db.connect(db.role()).value("SELECT launch()")
+    db.wait(job)
+    assert (db.job(job).owner, db.value("TABLE seen")) == (owner, owner)
+    assert db.done() == [-1, 1]
+
+
+@pytest.mark.parametrize("login", ["LOGIN", "NOLOGIN"])
+def test_task_has_only_its_owners_rights(db, login):
+    db.run(f"SET ROLE {db.role(login)}")
+    for statement in ("SET SESSION AUTHORIZATION postgres",
+                      "SET ROLE postgres",
+                      "RESET ROLE; TABLE pg_authid",
+                      "RESET SESSION AUTHORIZATION; TABLE pg_authid",
+                      "SET session_replication_role = replica"):
+        job = db.submit(f"DO 'BEGIN EXECUTE ''{statement}''; END'")
+        with raises("42501"):
+            db.wait(job)
+
+
+def test_row_security(db):
+    db.run("""
+        CREATE TABLE orders AS VALUES ('acme', 1), ('zenith', 20);
+        GRANT SELECT ON orders TO PUBLIC;
+        ALTER TABLE orders ENABLE ROW LEVEL SECURITY;
+        CREATE POLICY own ON orders
+            USING (column1 = current_setting('app.tenant'))""")
+    user = db.connect(db.role())
+    user.run("SET app.tenant = 'acme'")
+    assert evaluate(user, "SELECT sum(column2) FROM orders") == "1"
+
+
+def test_settings(db):
+    user = db.connect(db.role())
+    settings = {"search_path": '"Odd, one", public', "work_mem": "77MB",
+                "TimeZone": "Asia/Kathmandu", "DateStyle": "German, DMY",
+                "app.note": "it's \\ = \"odd\""}
+    for name, value in settings.items():
+        user.raw.execute("SELECT set_config(%s, %s, false)", [name, value])
+    for name, value in settings.items():
+        assert evaluate(user, f"current_setting('{name}')") == value
+
+
+def test_settings_are_those_at_submit(db):
+    with db.transaction():
+        db.run("SET LOCAL work_mem = '11MB'")
+        job = db.submit("INSERT INTO seen SELECT current_setting('work_mem')")
+        db.run("SET work_mem = '22MB'")
+    db.wait(job)
+    assert db.value("TABLE seen") == "11MB"
+
+
+def test_submitters_setting_beats_the_roles_default(db):
+    name = db.role()
+    user = db.connect(name)
+    db.run(f"ALTER ROLE {name} SET work_mem = '33MB'")
+    user.run("SET work_mem = '44MB'")
+    assert evaluate(user, "current_setting('work_mem')") == "44MB"
+
+
+def test_timeouts_and_isolation_are_not_inherited(db):
+    with db.transaction():
+        db.run("SET TRANSACTION ISOLATION LEVEL SERIALIZABLE")
+        db.run("SET statement_timeout = '77s'")
+        job = db.submit("""INSERT INTO seen SELECT current_setting(unnest(
+                           '{statement_timeout,transaction_isolation}'::text[]
+                           ))""")
+    db.wait(job)
+    assert db.column("TABLE seen") == ["0", "read committed"]
+
+
+def test_nothing_reaches_the_next_job(db):
+    db.server.set("fanout.max_workers", 1)
+    db.foreign_server("here")
+    db.run("""CREATE FOREIGN TABLE far (key int) SERVER here
+              OPTIONS (table_name 'done')""")
+    db.wait(db.submit("""SET app.secret = 'x'; PREPARE mine AS SELECT;
+                         TABLE far; SELECT pg_advisory_lock(5)"""))
+    assert evaluate(db, """
+        current_setting('app.secret', true),
+        (SELECT count(*) FROM pg_prepared_statements),
+        (SELECT count(*) FROM postgres_fdw_get_connections()),
+        pg_advisory_unlock(5)""") == "(,0,0,f)"
+
+
+@pytest.mark.parametrize("atomic", [True, False])
+def test_nothing_reaches_the_next_task(db, atomic):
+    db.run("SET work_mem = '11MB'")
+    db.wait(db.for_each(keys(3), f"""
+        INSERT INTO seen SELECT current_user || current_setting('work_mem');
+        CREATE TEMP TABLE scratch (n int);
+        SET work_mem = '22MB';
+        SET ROLE {db.role()}""", atomic=atomic, workers=1))
+    assert db.column("TABLE seen") == ["postgres11MB"] * 3
+
+
+def test_look_alikes_in_the_search_path_go_unused(db):
+    db.run("""
+        CREATE SCHEMA decoy;
+        DO $$
+        DECLARE
+            r record;
+            body text = $b$LANGUAGE plpgsql AS 'BEGIN ASSERT false; END'$b$;
+        BEGIN
+            FOR r IN SELECT oid, oprname, oprleft::regtype AS a,
+                            oprright::regtype AS b, oprresult::regtype AS c
+                     FROM pg_operator
+                     WHERE oprleft = ANY ('{int4,int8,oid,text,name,jsonb,
+                                            timestamptz}'::regtype[])
+                       AND oprright::regtype::text !~ '^any'
+            LOOP
+                EXECUTE format('CREATE FUNCTION decoy.f%s(%s, %s)
+                                RETURNS %s %s', r.oid, r.a, r.b, r.c, body);
+                EXECUTE format('CREATE OPERATOR decoy.%s (FUNCTION = decoy.f%s,
+                                LEFTARG = %s, RIGHTARG = %s)',
+                               r.oprname, r.oid, r.a, r.b);
+            END LOOP;
+            EXECUTE 'CREATE FUNCTION decoy.now() RETURNS timestamptz ' || body;
+            EXECUTE 'CREATE FUNCTION decoy.nextval(regclass) RETURNS int8 '
+                    || body;
+        END $$""")
+    user = db.connect()
+    for name in db.column("""
+            SELECT DISTINCT relname FROM pg_class WHERE relkind IN ('r', 'v')
+            AND relnamespace::regnamespace::text ~ '^fanout'"""):
+        user.run(f'CREATE TEMP TABLE "{name}" ()')
+    user.run("SET search_path = pg_temp, decoy, pg_catalog, public")
+    db.break_keys(2)
+    job = user.for_each(keys(3), "SELECT work($1)", name="mine")
+    user.call("configure", user.call("job", "mine"), "workers", "1")
+    user.wait(job, raise_error=False)
+    assert (len(user.rows("TABLE fanout.jobs")),
+            len(user.rows("TABLE fanout.tasks"))) == (1, 3)
+    db.mend()
+    user.call("retry", job)
+    user.wait(job)
+    user.call("drop_job", job)
+    assert db.done() == upto(3)
