@@ -20,7 +20,7 @@ import pytest
 from psycopg.rows import namedtuple_row
 from psycopg.sql import quote
 
-DEADLINE = 30  # seconds; only a failing test gets there
+DEADLINE = int(os.environ.get("TEST_DEADLINE", 30))  # seconds
 
 WORK = "SELECT work($1)"
 BROKEN = "U0001"  # what work() raises for a broken key

@@ -43,7 +43,7 @@ if ! has_server; then
         echo "PG_CONFIG=$pg_config is not a PostgreSQL server with PGXS." >&2
         exit 1
     fi
-    wanted="$wanted postgresql-15 postgresql-server-dev-15"
+    wanted="$wanted postgresql-15 postgresql-server-dev-15 libkrb5-dev"
 fi
 
 if ! command -v dpkg-query >/dev/null; then

@@ -1,0 +1,35 @@
+EXTVERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" pg_fanout.control)
+SRCS := $(sort $(shell find src -name '*.c'))
+HDRS := $(sort $(shell find src -name '*.h'))
+
+# The install script is these files, joined in this order.
+SCHEMA := $(addprefix sql/, store.sql jobs.sql control.sql views.sql)
+
+MODULE_big = pg_fanout
+OBJS = $(SRCS:.c=.o)
+EXTENSION = pg_fanout
+DATA_built = sql/pg_fanout--$(EXTVERSION).sql
+PG_CPPFLAGS = -Isrc -DFANOUT_VERSION='"$(EXTVERSION)"'
+
+# Calls between our files stay ours, whatever else the server has loaded.
+SHLIB_LINK = -Wl,-Bsymbolic
+
+# Nothing here is worth inlining into a query.
+override with_llvm = no
+
+# "make demo" and "make test" must get as far as installing PostgreSQL.
+PG_CONFIG ?= pg_config
+PGXS := $(wildcard $(shell $(PG_CONFIG) --pgxs 2>/dev/null))
+ifdef PGXS
+include $(PGXS)
+else
+all install:
+	$(error no PGXS from $(PG_CONFIG): run "tools/packages.sh build", or set PG_CONFIG)
+endif
+
+$(OBJS): $(HDRS)
+
+sql/pg_fanout--$(EXTVERSION).sql: $(SCHEMA)
+	cat $^ > $@
+
+include tools/dev.mk

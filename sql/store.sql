@@ -1,0 +1,147 @@
+\echo Use "CREATE EXTENSION pg_fanout" to load this file. \quit
+
+-- The private tables.  src/store/ reads and writes them, and lists their
+-- columns in this order.  It maintains B-tree indexes on plain columns only,
+-- partial ones if the predicate is one IS NOT NULL.
+
+CREATE SCHEMA fanout_store;
+
+CREATE SEQUENCE fanout_store.job_id;
+
+CREATE TABLE fanout_store.job (
+    id            bigint PRIMARY KEY,
+    owner         regrole NOT NULL,
+    -- Where the job was started.  Anywhere else (a clone, a restore), an
+    -- unfinished job counts as paused.
+    database      oid NOT NULL,
+    state         "char" NOT NULL,      -- see JobState
+    atomic        boolean NOT NULL,
+    parent        bigint,
+    parent_task   bigint,
+    tasks         bigint,               -- NULL: more may come
+    submitted_at  timestamptz NOT NULL,
+    resumed_at    timestamptz,
+    started_at    timestamptz,
+    finished_at   timestamptz,
+
+    workers       integer,
+    retries       integer,
+    priority      integer,
+    max_failures  bigint,
+    timeout       interval,
+
+    kind          text NOT NULL,
+    name          text COLLATE "C",
+    fingerprint   text COLLATE "C",     -- equal for jobs that do the same work
+    claim         text COLLATE "C",     -- name or fingerprint, while unfinished
+    statement     text,
+    types         regtype[],            -- of the statement's parameters
+    spec          jsonb,                -- whatever else the kind must remember
+    session       text[] NOT NULL,      -- the submitter's settings
+
+    error_code    text,
+    error_message text,
+    error_detail  text,
+    error_hint    text,
+    error_context text
+);
+CREATE INDEX ON fanout_store.job (state, id);
+CREATE INDEX ON fanout_store.job (parent, parent_task, id) WHERE parent IS NOT NULL;
+CREATE INDEX ON fanout_store.job (name, owner, id) WHERE name IS NOT NULL;
+CREATE INDEX ON fanout_store.job (fingerprint, owner) WHERE fingerprint IS NOT NULL;
+CREATE UNIQUE INDEX ON fanout_store.job (claim, owner) WHERE claim IS NOT NULL;
+
+-- Tasks that have not succeeded.  Deleting the row is the done mark.
+CREATE TABLE fanout_store.task (
+    job           bigint,
+    id            bigint,
+    args          text[],
+    state         "char",               -- see TaskState; NULL: ready
+    ran           boolean,              -- only its children are left to do
+    attempts      integer,
+    errors        integer,              -- attempts that used up a retry
+    setbacks      integer,              -- attempts that were not its fault
+    crashes       integer,              -- attempts that took the server down
+    due           timestamptz,
+    rows          bigint,
+    started_at    timestamptz,
+    finished_at   timestamptz,
+    label         text,                 -- NULL: made from args
+    notices       text[],
+
+    error_code    text,
+    error_message text,
+    error_detail  text,
+    error_hint    text,
+    error_context text,
+    PRIMARY KEY (job, id)
+);
+CREATE INDEX ON fanout_store.task (job, state, due, id) WHERE state IS NOT NULL;
+
+-- Tasks that have succeeded.  A worker appends to a lane that is its own while
+-- it lives, and each row carries the lane's totals so far.  The last rows of
+-- the lanes therefore give a job's exact progress, with no shared counter.
+CREATE TABLE fanout_store.history (
+    job           bigint,
+    lane_tasks    bigint,
+    lane          integer,
+    attempts      integer NOT NULL,
+    lane_rows     bigint NOT NULL,
+    id            bigint NOT NULL,
+    rows          bigint NOT NULL,
+    started_at    timestamptz,
+    finished_at   timestamptz NOT NULL,
+    args          text[],
+    label         text,
+    notices       text[],
+    PRIMARY KEY (job, lane, lane_tasks)
+);
+
+-- A job that uses unlogged tables has a row in both.  A crash takes the canary.
+CREATE TABLE fanout_store.unlogged_use (job bigint NOT NULL);
+CREATE INDEX ON fanout_store.unlogged_use (job);
+CREATE UNLOGGED TABLE fanout_store.unlogged_canary (job bigint NOT NULL);
+CREATE INDEX ON fanout_store.unlogged_canary (job);
+
+-- Whoever can write a job can run SQL as its owner.  Privileges do not hold
+-- back pg_write_all_data, so a trigger does.  src/store/ fires no triggers.
+CREATE FUNCTION fanout_store.refuse_write() RETURNS trigger
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF NOT pg_has_role((SELECT relowner FROM pg_class WHERE oid = TG_RELID), 'USAGE') THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = format('permission denied for table %s', TG_TABLE_NAME),
+            HINT = 'Use the functions in schema fanout.';
+    END IF;
+    RETURN NULL;
+END $$;
+
+-- Only a restore inserts jobs with SQL.
+CREATE FUNCTION fanout_store.forget_database() RETURNS trigger
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    NEW.database := 0;
+    RETURN NEW;
+END $$;
+
+CREATE TRIGGER forget_database BEFORE INSERT ON fanout_store.job
+    FOR EACH ROW EXECUTE FUNCTION fanout_store.forget_database();
+
+DO $$
+DECLARE
+    rel record;
+BEGIN
+    FOR rel IN
+        SELECT oid::pg_catalog.regclass AS name, relkind, relname FROM pg_catalog.pg_class
+        WHERE relnamespace = 'fanout_store'::pg_catalog.regnamespace AND relkind IN ('r', 'S')
+    LOOP
+        IF rel.relkind = 'r' THEN
+            EXECUTE pg_catalog.format(
+                'CREATE TRIGGER refuse_write BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON %s '
+                'EXECUTE FUNCTION fanout_store.refuse_write()', rel.name);
+        END IF;
+        IF rel.relname NOT LIKE 'unlogged%' THEN
+            PERFORM pg_catalog.pg_extension_config_dump(rel.name, '');
+        END IF;
+    END LOOP;
+END $$;

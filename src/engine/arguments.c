@@ -1,0 +1,283 @@
+/*
+ * arguments.c
+ *		A task's arguments: values in, text in the table, parameters out.
+ *
+ * Text survives a dump and an upgrade, and cannot be misread if a type changes.
+ * It is written and read under fixed settings, so that it means the same value
+ * to every session.
+ */
+#include "postgres.h"
+
+#include "access/transam.h"
+#include "catalog/pg_type.h"
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/float.h"
+#include "utils/guc.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+#include "utils/typcache.h"
+#include "utils/xml.h"
+
+#include "engine/arguments.h"
+#include "engine/check.h"
+
+typedef struct Converter
+{
+	Oid type;
+	Oid io_param;
+	FmgrInfo input;
+	FmgrInfo output;
+} Converter;
+
+struct Codec
+{
+	int count;
+	bool needs_snapshot; /* input may run a query, as for a domain */
+	bool needs_paths;	 /* search_path or lc_monetary matters */
+	Converter converters[FLEXIBLE_ARRAY_MEMBER];
+};
+
+/* The settings that are plain variables, and so cheap to change. */
+typedef struct Formats
+{
+	int date_style;
+	int interval_style;
+	int extra_float_digits;
+	int xml_option;
+	bool array_nulls;
+} Formats;
+
+static Formats
+formats_swap(Formats formats)
+{
+	Formats before = {DateStyle, IntervalStyle, extra_float_digits, xmloption,
+					  Array_nulls};
+
+	DateStyle = formats.date_style;
+	IntervalStyle = formats.interval_style;
+	extra_float_digits = formats.extra_float_digits;
+	xmloption = formats.xml_option;
+	Array_nulls = formats.array_nulls;
+	return before;
+}
+
+static void
+codec_convert(Codec *codec, void (*convert)(Codec *, void *), void *arg)
+{
+	int nest_level = codec->needs_paths ? NewGUCNestLevel() : 0;
+	Formats before;
+
+	if (nest_level)
+	{
+		set_config_option("search_path", "pg_catalog", PGC_USERSET,
+						  PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
+		set_config_option("lc_monetary", "C", PGC_USERSET, PGC_S_SESSION,
+						  GUC_ACTION_SAVE, true, 0, false);
+	}
+	before = formats_swap((Formats){USE_ISO_DATES, INTSTYLE_POSTGRES, 1,
+									XMLOPTION_CONTENT, true});
+	PG_TRY();
+	{
+		convert(codec, arg);
+	}
+	PG_FINALLY();
+	{
+		formats_swap(before);
+	}
+	PG_END_TRY();
+	if (nest_level)
+		AtEOXact_GUC(true, nest_level);
+}
+
+static bool
+type_needs_paths(Oid type)
+{
+	type = getBaseType(type);
+	if (type_is_array(type))
+		return type_needs_paths(get_element_type(type));
+
+	if (get_typtype(type) == TYPTYPE_COMPOSITE)
+	{
+		TupleDesc desc = lookup_rowtype_tupdesc_copy(type, -1);
+
+		for (int i = 0; i < desc->natts; i++)
+			if (!TupleDescAttr(desc, i)->attisdropped &&
+				type_needs_paths(TupleDescAttr(desc, i)->atttypid))
+				return true;
+	}
+	return type == MONEYOID || type == REGCLASSOID || type == REGTYPEOID ||
+		   type == REGPROCOID || type == REGPROCEDUREOID ||
+		   type == REGOPEROID || type == REGOPERATOROID ||
+		   type == REGCONFIGOID || type == REGDICTIONARYOID ||
+		   type == REGCOLLATIONOID;
+}
+
+/* For a job's "types".  Refuses types that cannot be arguments. */
+ArrayType *
+arguments_types(const Oid *types, int count)
+{
+	Datum *items = palloc(count * sizeof(Datum));
+
+	if (count > MAX_ARGUMENTS)
+		ereport(ERROR, errcode(ERRCODE_TOO_MANY_ARGUMENTS),
+				errmsg("a task cannot have more than %d arguments",
+					   MAX_ARGUMENTS));
+	for (int i = 0; i < count; i++)
+	{
+		check_type(types[i]);
+		items[i] = ObjectIdGetDatum(types[i]);
+	}
+	if (count == 0)
+		return NULL;
+	return construct_array(items, count, REGTYPEOID, sizeof(Oid), true,
+						   TYPALIGN_INT);
+}
+
+/* Lives in the current memory context. */
+Codec *
+arguments_codec(const Oid *types, int count)
+{
+	Codec *codec =
+		palloc0(offsetof(Codec, converters) + count * sizeof(Converter));
+
+	codec->count = count;
+	for (int i = 0; i < count; i++)
+	{
+		Converter *converter = &codec->converters[i];
+		Oid function;
+		bool varlena;
+
+		check_type(types[i]);
+		converter->type = types[i];
+		getTypeInputInfo(types[i], &function, &converter->io_param);
+		fmgr_info(function, &converter->input);
+		getTypeOutputInfo(types[i], &function, &varlena);
+		fmgr_info(function, &converter->output);
+		codec->needs_snapshot |= types[i] >= FirstGenbkiObjectId;
+		codec->needs_paths |= type_needs_paths(types[i]);
+	}
+	return codec;
+}
+
+typedef struct Packing
+{
+	const Datum *values;
+	const bool *nulls;
+	Datum *texts;
+} Packing;
+
+static void
+codec_write(Codec *codec, void *arg)
+{
+	Packing *packing = arg;
+
+	for (int i = 0; i < codec->count; i++)
+		if (!packing->nulls[i])
+			packing->texts[i] = CStringGetTextDatum(
+				OutputFunctionCall(&codec->converters[i].output,
+								   packing->values[i]));
+}
+
+ArrayType *
+arguments_pack(Codec *codec, const Datum *values, const bool *nulls)
+{
+	Packing packing = {values, nulls};
+	int first = 1;
+
+	if (codec->count == 0)
+		return NULL;
+	packing.texts = palloc(codec->count * sizeof(Datum));
+	codec_convert(codec, codec_write, &packing);
+	return construct_md_array(packing.texts, unconstify(bool *, nulls), 1,
+							  &codec->count, &first, TEXTOID, -1, false,
+							  TYPALIGN_INT);
+}
+
+/* The parameters come in with their text as their value. */
+static void
+codec_read(Codec *codec, void *arg)
+{
+	ParamListInfo params = arg;
+
+	for (int i = 0; i < codec->count; i++)
+	{
+		Converter *converter = &codec->converters[i];
+		ParamExternData *param = &params->params[i];
+
+		param->ptype = converter->type;
+		param->pflags = PARAM_FLAG_CONST;
+		if (!param->isnull)
+			param->value = InputFunctionCall(&converter->input,
+											 TextDatumGetCString(param->value),
+											 converter->io_param, -1);
+	}
+}
+
+ParamListInfo
+arguments_unpack(Codec *codec, ArrayType *args)
+{
+	ParamListInfo params;
+	Datum *texts;
+	bool *nulls;
+	int count;
+
+	if (!args)
+		return NULL;
+	deconstruct_array(args, TEXTOID, -1, false, TYPALIGN_INT, &texts, &nulls,
+					  &count);
+	if (count != codec->count)
+		elog(ERROR, "task has %d arguments, not %d", count, codec->count);
+
+	params = makeParamList(count);
+	for (int i = 0; i < count; i++)
+		params->params[i] = (ParamExternData){texts[i], nulls[i]};
+
+	if (codec->needs_snapshot)
+		PushActiveSnapshot(GetTransactionSnapshot());
+	codec_convert(codec, codec_read, params);
+	if (codec->needs_snapshot)
+		PopActiveSnapshot();
+	return params;
+}
+
+/* In a worker, whose job's types never change. */
+ParamListInfo
+arguments_of(const Job *job, const Task *task)
+{
+	static Codec *codec;
+
+	if (!codec)
+	{
+		MemoryContext context =
+			AllocSetContextCreate(CurrentMemoryContext, "pg_fanout codec",
+								  ALLOCSET_SMALL_SIZES);
+		MemoryContext outer = MemoryContextSwitchTo(context);
+
+		codec = arguments_codec(job_param_types(job), job_count_params(job));
+		MemoryContextSwitchTo(outer);
+		MemoryContextSetParent(context, TopMemoryContext);
+	}
+	return arguments_unpack(codec, task->args);
+}
+
+/* One argument by itself, or several as a list in parentheses. */
+char *
+arguments_label(ArrayType *args)
+{
+	StringInfoData label;
+	Datum *texts;
+	bool *nulls;
+	int count;
+
+	if (!args)
+		return NULL;
+	deconstruct_array(args, TEXTOID, -1, false, TYPALIGN_INT, &texts, &nulls,
+					  &count);
+	initStringInfo(&label);
+	for (int i = 0; i < count; i++)
+		appendStringInfo(&label, "%s%s", i > 0 ? ", " : "",
+						 nulls[i] ? "NULL" : TextDatumGetCString(texts[i]));
+	return count > 1 ? psprintf("(%s)", label.data) : label.data;
+}

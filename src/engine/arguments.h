@@ -1,0 +1,24 @@
+/*
+ * arguments.h
+ *		A task's arguments: values in, text in the table, parameters out.
+ */
+#ifndef FANOUT_ARGUMENTS_H
+#define FANOUT_ARGUMENTS_H
+
+#include "nodes/params.h"
+
+#include "store/task.h"
+
+#define MAX_ARGUMENTS 1000
+
+typedef struct Codec Codec;
+
+extern ArrayType *arguments_types(const Oid *types, int count);
+extern Codec *arguments_codec(const Oid *types, int count);
+extern ArrayType *arguments_pack(Codec *codec, const Datum *values,
+								 const bool *nulls);
+extern ParamListInfo arguments_unpack(Codec *codec, ArrayType *args);
+extern ParamListInfo arguments_of(const Job *job, const Task *task);
+extern char *arguments_label(ArrayType *args);
+
+#endif

@@ -1,0 +1,164 @@
+/*
+ * casualty.c
+ *		Attempts that ended with the death of their process.
+ *
+ * A dying worker cannot be trusted with a transaction.  It leaves a casualty in
+ * shared memory, and the next worker to take the task records it.  If the list
+ * is full the oldest is lost, which only lets that task run once more.
+ *
+ * A worker that crashes takes shared memory with it.  So each also keeps its
+ * task in a mapped file, which costs a few stores and outlives any process.
+ * Workers that are merely told to quit clear their mark; those found at the
+ * next start are the culprits.
+ */
+#include "postgres.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "storage/fd.h"
+
+#include "engine/casualty.h"
+#include "errcodes.h"
+
+/* Base backups leave this directory's contents out. */
+#define MARK_FILE PG_STAT_TMP_DIR "/pg_fanout.marks"
+
+typedef struct Casualty
+{
+	JobKey key;
+	int64 task; /* 0: unused */
+	Note cause;
+} Casualty;
+
+typedef struct Casualties
+{
+	uint64 added;
+	Casualty list[FLEXIBLE_ARRAY_MEMBER];
+} Casualties;
+
+typedef union Mark
+{
+	struct
+	{
+		JobKey key;
+		int64 task;
+	};
+	char padding[PG_CACHE_LINE_SIZE];
+} Mark;
+
+#define NCASUALTIES (4 * max_worker_processes + 1)
+
+static Casualties *casualties;
+static volatile Mark *marks;
+
+static void
+casualty_store(const JobKey *key, int64 task, const Note *cause)
+{
+	casualties->list[casualties->added++ % NCASUALTIES] =
+		(Casualty){*key, task, *cause};
+}
+
+void
+casualty_add(JobSlot *slot, int64 task, const Note *cause)
+{
+	casualty_store(&slot->key, task, cause);
+	slot->casualties = true;
+}
+
+bool
+casualty_any(const JobKey *key)
+{
+	for (int i = 0; i < NCASUALTIES; i++)
+		if (casualties->list[i].task &&
+			job_key_equal(&casualties->list[i].key, key))
+			return true;
+	return false;
+}
+
+/* Did the task's last attempt die unrecorded?  Then the caller records it. */
+bool
+casualty_take(JobSlot *slot, int64 task, Failure *cause)
+{
+	Note note = {0};
+
+	if (!slot->casualties)
+		return false;
+
+	shared_lock();
+	for (int i = 0; i < NCASUALTIES; i++)
+	{
+		Casualty *casualty = &casualties->list[i];
+
+		if (casualty->task == task && job_key_equal(&casualty->key, &slot->key))
+		{
+			note = casualty->cause;
+			casualty->task = 0;
+		}
+	}
+	slot->casualties = casualty_any(&slot->key);
+	shared_unlock();
+
+	if (note.code)
+		*cause = note_failure(&note);
+	return note.code != 0;
+}
+
+/* Task 0 clears the mark.  Safe in a signal handler. */
+void
+casualty_mark(const Worker *worker, int64 task)
+{
+	volatile Mark *mark = &marks[worker - shared->workers];
+
+	if (task)
+		mark->key = worker->slot->key;
+	mark->task = task;
+}
+
+Size
+casualty_shmem_size(void)
+{
+	return offsetof(Casualties, list) + NCASUALTIES * sizeof(Casualty);
+}
+
+static void
+marks_map(void)
+{
+	size_t size = (max_worker_processes + 1) * sizeof(Mark);
+	int fd = BasicOpenFile(MARK_FILE, O_RDWR | O_CREAT | PG_BINARY);
+	void *mapping = MAP_FAILED;
+
+	/* Allocated now, so that a full disk cannot fault a store later. */
+	if (fd >= 0 && (errno = posix_fallocate(fd, 0, (off_t) size)) == 0)
+		mapping = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	if (mapping == MAP_FAILED)
+		ereport(FATAL, errcode_for_file_access(),
+				errmsg("could not map file \"%s\": %m", MARK_FILE));
+	close(fd);
+	marks = mapping;
+}
+
+/* Runs in the postmaster, at the start and after each crash. */
+void
+casualty_shmem_init(void *space)
+{
+	Note cause;
+
+	casualties = space;
+	if (!marks)
+		marks_map();
+
+	note_set(&cause, ERRCODE_FANOUT_CRASHED,
+			 "the task's process crashed, and the server restarted");
+	for (int i = 0; i < max_worker_processes; i++)
+	{
+		JobKey key = marks[i].key;
+
+		if (marks[i].task)
+			casualty_store(&key, marks[i].task, &cause);
+		marks[i].task = 0;
+	}
+}

@@ -1,0 +1,225 @@
+/*
+ * control.c
+ *		The SQL functions that steer a job.
+ *
+ * These decide whether the job's state allows the change; lifecycle.c makes it.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "utils/timestamp.h"
+
+#include "engine/engine.h"
+#include "engine/kind.h"
+#include "engine/lifecycle.h"
+#include "engine/progress.h"
+#include "engine/wakeup.h"
+
+static void
+refuse_state(const char *action, const Job *job, const char *hint)
+{
+	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("cannot %s job " INT64_FORMAT ", which %s", action, job->id,
+				   job_state_name(job)),
+			hint ? errhint("%s", hint) : 0);
+}
+
+static bool
+parent_is_active(const Job *job)
+{
+	Job *parent = job->parent ? job_find(job->parent) : NULL;
+
+	return !parent || job_is_active(parent);
+}
+
+/* A child runs only while its parent does. */
+static void
+require_active_parent(const char *action, const Job *job)
+{
+	if (!parent_is_active(job))
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("cannot %s job " INT64_FORMAT ", whose parent %s",
+					   action, job->id, job_state_name(job_find(job->parent))),
+				errhint("fanout.resume(" INT64_FORMAT ") goes on with both.",
+						job->parent));
+}
+
+/* If the child's end has failed its parent's task, that waits for it again. */
+static void
+revive_parent_task(const Job *job)
+{
+	Job *parent = job->parent ? job_find(job->parent) : NULL;
+	Task task;
+
+	if (parent && task_find(parent, job->parent_task, &task) &&
+		task.state == TASK_FAILED && task.ran &&
+		task_lock(parent, job->parent_task, &task) && task.state == TASK_FAILED)
+		lifecycle_retry(parent, &task);
+}
+
+static void
+require_task(const Job *job, int64 id, Task *task)
+{
+	if (task_lock(job, id, task))
+		return;
+	if (id >= 1 && !job_is_open(job) && id <= job->tasks)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("task " INT64_FORMAT " of job " INT64_FORMAT
+					   " has succeeded",
+					   id, job->id));
+	ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+			errmsg("job " INT64_FORMAT " has no unfinished task " INT64_FORMAT,
+				   job->id, id));
+}
+
+PG_FUNCTION_INFO_V1(fanout_job);
+Datum
+fanout_job(PG_FUNCTION_ARGS)
+{
+	char *name = arg_text(fcinfo, 0, "name");
+	Job *job = job_find_named(name, GetUserId());
+
+	if (!job)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+				errmsg("job \"%s\" does not exist", name));
+	PG_RETURN_INT64(job->id);
+}
+
+PG_FUNCTION_INFO_V1(fanout_pause);
+Datum
+fanout_pause(PG_FUNCTION_ARGS)
+{
+	Job *job = arg_job_locked(fcinfo, "fanout.pause()");
+
+	if (!job_is_unfinished(job))
+		refuse_state("pause", job, NULL);
+	lifecycle_pause(job);
+	PG_RETURN_VOID();
+}
+
+PG_FUNCTION_INFO_V1(fanout_cancel);
+Datum
+fanout_cancel(PG_FUNCTION_ARGS)
+{
+	Job *job = arg_job_locked(fcinfo, "fanout.cancel()");
+
+	if (!job_is_unfinished(job) && job->state != JOB_CANCELLED)
+		refuse_state("cancel", job, NULL);
+	lifecycle_cancel(job);
+	PG_RETURN_VOID();
+}
+
+PG_FUNCTION_INFO_V1(fanout_resume);
+Datum
+fanout_resume(PG_FUNCTION_ARGS)
+{
+	Job *job = arg_job_locked(fcinfo, "fanout.resume()");
+
+	if (job->state == JOB_SUCCEEDED)
+		refuse_state("resume", job, NULL);
+	require_active_parent("resume", job);
+	lifecycle_resume(job);
+	revive_parent_task(job);
+	PG_RETURN_VOID();
+}
+
+/* A job that has failed goes on; one that was paused or cancelled does not. */
+static void
+reopen_if_failed(Job *job)
+{
+	if (job->state == JOB_FAILED && parent_is_active(job))
+	{
+		lifecycle_reopen(job);
+		revive_parent_task(job);
+	}
+	wakeup_job(job, WAKE_CHANGED | (job_is_active(job) ? WAKE_SETTLE : 0));
+}
+
+PG_FUNCTION_INFO_V1(fanout_retry);
+Datum
+fanout_retry(PG_FUNCTION_ARGS)
+{
+	Job *job = arg_job_locked(fcinfo, "fanout.retry()");
+	Task task;
+
+	if (!PG_ARGISNULL(1))
+	{
+		require_task(job, PG_GETARG_INT64(1), &task);
+		if (task.state != TASK_FAILED)
+			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+					errmsg("task " INT64_FORMAT " of job " INT64_FORMAT
+						   " has not failed",
+						   task.id, job->id));
+	}
+	if (job->state == JOB_SUCCEEDED)
+		refuse_state("retry", job, NULL);
+	if (job->state == JOB_FAILED)
+		require_active_parent("retry", job);
+
+	if (PG_ARGISNULL(1))
+		lifecycle_retry_all(job);
+	else
+		lifecycle_retry(job, &task);
+	reopen_if_failed(job);
+	PG_RETURN_VOID();
+}
+
+PG_FUNCTION_INFO_V1(fanout_skip);
+Datum
+fanout_skip(PG_FUNCTION_ARGS)
+{
+	Job *job = arg_job_locked(fcinfo, "fanout.skip()");
+	int64 id = DatumGetInt64(arg_required(fcinfo, 1, "task"));
+	bool running = progress_is_running(job, id);
+	Task task;
+
+	/* Locking a running task would wait until it is over. */
+	if (!running)
+		require_task(job, id, &task);
+	if (running || task.state == TASK_WAITING ||
+		(task.state == TASK_STARTED && job_is_active(job)))
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("task " INT64_FORMAT " of job " INT64_FORMAT
+					   " is under way",
+					   id, job->id),
+				errhint("Cancel the job, or the child that the task waits for, "
+						"first."));
+	if (task.state == TASK_SKIPPED)
+		PG_RETURN_VOID();
+
+	task.state = TASK_SKIPPED;
+	task.due = 0;
+	task.finished_at = GetCurrentTimestamp();
+	if (kind_of(job)->conclude)
+		kind_of(job)->conclude(job, &task);
+	task_save(job, &task);
+	reopen_if_failed(job);
+	PG_RETURN_VOID();
+}
+
+PG_FUNCTION_INFO_V1(fanout_drop_job);
+Datum
+fanout_drop_job(PG_FUNCTION_ARGS)
+{
+	Job *job = arg_job_locked(fcinfo, "fanout.drop_job()");
+	bool force = DatumGetBool(arg_required(fcinfo, 1, "force"));
+	Job *parent = job->parent ? job_find(job->parent) : NULL;
+	Task task;
+
+	if (job_is_active(job) && !force)
+		refuse_state("drop", job, "Cancel it first, or pass force => true.");
+
+	/* The parent's task would take a missing child for one that succeeded. */
+	if (parent && job->state != JOB_SUCCEEDED &&
+		task_find(parent, job->parent_task, &task) &&
+		task.state != TASK_SKIPPED)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("cannot drop job " INT64_FORMAT
+					   ", which its parent needs",
+					   job->id),
+				errhint("Drop job " INT64_FORMAT
+						", or skip its task " INT64_FORMAT " first.",
+						parent->id, task.id));
+	lifecycle_drop(job);
+	PG_RETURN_VOID();
+}

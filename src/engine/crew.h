@@ -1,0 +1,27 @@
+/*
+ * crew.h
+ *		The workers of a job: who joins, leaves, sleeps and has a seat.
+ *
+ * All of these need shared->lock.
+ */
+#ifndef FANOUT_CREW_H
+#define FANOUT_CREW_H
+
+#include "engine/shared.h"
+
+extern Worker *crew_join(JobSlot *slot);
+extern void crew_leave(Worker *worker);
+extern void crew_return_ticket(Worker *worker);
+
+extern int crew_backlog(const JobSlot *slot);
+extern int crew_limit(const JobSlot *slot);
+extern bool crew_has_chores(const JobSlot *slot, TimestampTz now);
+extern bool crew_has_seat(const JobSlot *slot);
+extern void crew_set_state(Worker *worker, WorkerState state);
+
+extern int crew_wake(JobSlot *slot, int count);
+extern void crew_muster(JobSlot *slot);
+extern void crew_dismiss(Worker *worker);
+extern void crew_stop(JobSlot *slot, StopReason reason);
+
+#endif

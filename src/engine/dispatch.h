@@ -1,0 +1,14 @@
+/*
+ * dispatch.h
+ *		Handing tasks to the workers of a job.
+ */
+#ifndef FANOUT_DISPATCH_H
+#define FANOUT_DISPATCH_H
+
+#include "engine/shared.h"
+
+extern void dispatch_refill(Worker *me, const Job *job);
+extern bool dispatch_next(Worker *me, Ticket *ticket);
+extern void dispatch_release(Worker *me, bool again);
+
+#endif

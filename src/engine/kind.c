@@ -1,0 +1,37 @@
+/*
+ * kind.c
+ *		The kinds of job that the library was built with.
+ */
+#include "postgres.h"
+
+#include "engine/kind.h"
+
+static const Kind *kinds[16];
+static int nkinds;
+
+void
+kind_register(const Kind *kind)
+{
+	Assert(nkinds < lengthof(kinds));
+	kinds[nkinds++] = kind;
+}
+
+const Kind *
+kind_of(const Job *job)
+{
+	for (int i = 0; i < nkinds; i++)
+		if (strcmp(kinds[i]->name, job->kind) == 0)
+			return kinds[i];
+	elog(ERROR, "unrecognized kind of job: \"%s\"", job->kind);
+}
+
+Policy
+kind_policy(const Job *job, const Task *task)
+{
+	const Kind *kind = kind_of(job);
+	Policy policy = {job->atomic, job->retries, job->timeout};
+
+	if (kind->policy)
+		kind->policy(job, task, &policy);
+	return policy;
+}

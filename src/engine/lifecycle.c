@@ -1,0 +1,375 @@
+/*
+ * lifecycle.c
+ *		The changes of a job's state.
+ *
+ * Each is a change to the tables and a wakeup, so it takes effect at commit.
+ * Rows are locked downwards: a job, then its tasks, then its children.
+ */
+#include "postgres.h"
+
+#include "mb/pg_wchar.h"
+#include "miscadmin.h"
+#include "utils/timestamp.h"
+
+#include "engine/arguments.h"
+#include "engine/engine.h"
+#include "engine/kind.h"
+#include "engine/lifecycle.h"
+#include "engine/transaction.h"
+#include "engine/wakeup.h"
+#include "errcodes.h"
+#include "store/history.h"
+#include "store/unlogged.h"
+
+#define MAX_LABEL_IN_MESSAGE 200
+
+/* Inserts or updates the job, unless another holds its name or its work. */
+void
+lifecycle_save(Job *job)
+{
+	Job *rival = job_save(job);
+
+	if (!rival)
+		return;
+	if (job->name)
+		ereport(ERROR, errcode(ERRCODE_DUPLICATE_OBJECT),
+				errmsg("job \"%s\" is already under way", job->name),
+				errdetail("Job " INT64_FORMAT " has that name, and %s.",
+						  rival->id, job_state_name(rival)),
+				errhint("Wait for it, cancel it, or choose another name."));
+	lifecycle_refuse_twin(rival);
+}
+
+void
+lifecycle_refuse_twin(const Job *twin)
+{
+	ereport(ERROR, errcode(ERRCODE_DUPLICATE_OBJECT),
+			errmsg("job " INT64_FORMAT " is the same work, and %s", twin->id,
+				   job_state_name(twin)),
+			errdetail("A second job would do part of the work twice."),
+			errhint("Go on with fanout.resume(" INT64_FORMAT
+					") and fanout.wait, or start again after "
+					"fanout.drop_job(" INT64_FORMAT
+					").  A job with a name is never taken for a repeat.",
+					twin->id, twin->id));
+}
+
+static void
+lifecycle_set(Job *job, JobState state, int flags)
+{
+	job->state = (char) state;
+	job->finished_at = job_is_unfinished(job) ? 0 : GetCurrentTimestamp();
+	lifecycle_save(job);
+	wakeup_job(job, WAKE_CHANGED | flags);
+}
+
+/* Task 0 stands for all tasks. */
+static void
+for_each_child(const Job *job, int64 task, void (*change)(Job *child))
+{
+	ListCell *cell;
+
+	check_stack_depth();
+	foreach (cell, job_list_children(job->id, task))
+	{
+		Job *child = lfirst(cell);
+
+		if (child->state == JOB_SUCCEEDED && change != lifecycle_drop)
+			continue;
+		if ((child = job_lock(child->id)) != NULL)
+			change(child);
+	}
+}
+
+/*
+ * A parent that is resumed meanwhile locks its children, so either we see it
+ * active or it sees our commit.
+ */
+static void
+lifecycle_end(Job *job, JobState state, int flags)
+{
+	Job *parent = job->parent ? job_find(job->parent) : NULL;
+
+	lifecycle_set(job, state, flags);
+	transaction_make_durable();
+	if (parent && job_is_active(parent))
+	{
+		wakeup_tasks(parent, job->parent_task, job->parent_task);
+		wakeup_job(parent, WAKE_SETTLE);
+	}
+}
+
+void
+lifecycle_pause(Job *job)
+{
+	if (!job_is_active(job))
+		return;
+	lifecycle_set(job, JOB_PAUSED, 0);
+	for_each_child(job, 0, lifecycle_pause);
+}
+
+void
+lifecycle_cancel(Job *job)
+{
+	if (!job_is_unfinished(job))
+		return;
+	lifecycle_end(job, JOB_CANCELLED, WAKE_STOP);
+	for_each_child(job, 0, lifecycle_cancel);
+}
+
+/* Tasks that are running may finish. */
+void
+lifecycle_fail(Job *job, const Failure *cause)
+{
+	job->failure = *cause;
+	lifecycle_end(job, JOB_FAILED, 0);
+	for_each_child(job, 0, lifecycle_cancel);
+	ereport(LOG_SERVER_ONLY, errcode(cause->code),
+			errmsg("pg_fanout job " INT64_FORMAT " failed: %s", job->id,
+				   cause->message),
+			errhidestmt(true));
+}
+
+void
+lifecycle_drop(Job *job)
+{
+	job->name = job->fingerprint = NULL;
+	lifecycle_set(job, JOB_DROPPED, WAKE_STOP | WAKE_PURGE);
+	for_each_child(job, 0, lifecycle_drop);
+}
+
+/* Gives a failed task, which the caller has locked, a fresh start. */
+void
+lifecycle_retry(const Job *job, Task *task)
+{
+	task->state = task->ran ? TASK_WAITING : TASK_READY;
+	task->ran = false;
+	task->errors = task->setbacks = task->crashes = 0;
+	task->finished_at = 0;
+	task_save(job, task);
+	wakeup_tasks(job, task->id, task->id);
+	for_each_child(job, task->id, lifecycle_resume);
+}
+
+static bool
+retry_visitor(const Job *job, Task *task, void *arg)
+{
+	char state = task->state;
+
+	if (task_lock(job, task->id, task) && task->state == state)
+		lifecycle_retry(job, task);
+	return true;
+}
+
+void
+lifecycle_retry_all(Job *job)
+{
+	task_visit(job, TASK_FAILED, retry_visitor, NULL);
+	wakeup_job(job, WAKE_CHANGED);
+}
+
+/* A child that a skipped task left behind stays as it is. */
+static void
+resume_if_wanted(Job *child)
+{
+	Job *parent = job_find(child->parent);
+	Task task;
+
+	if (child->state == JOB_PAUSED ||
+		(child->state == JOB_CANCELLED &&
+		 task_find(parent, child->parent_task, &task) &&
+		 task_needs_worker(task.state)))
+		lifecycle_reopen(child);
+}
+
+/* Lets a job that is not active go on.  Its failed tasks stay failed. */
+void
+lifecycle_reopen(Job *job)
+{
+	bool was_stopped = job->state == JOB_CANCELLED;
+
+	if (unlogged_was_lost(job->id))
+		unlogged_forget(job->id);
+	job->database = MyDatabaseId;
+	job->resumed_at = GetCurrentTimestamp();
+	job->failure = (Failure){0};
+	lifecycle_set(job, job->started_at ? JOB_RUNNING : JOB_PENDING,
+				  WAKE_RESCAN);
+
+	if (was_stopped)
+		task_visit(job, TASK_STARTED, retry_visitor, NULL);
+	for_each_child(job, 0, resume_if_wanted);
+}
+
+/* A pause is simply lifted; after an end, what failed runs again too. */
+void
+lifecycle_resume(Job *job)
+{
+	bool was_paused = job->state == JOB_PAUSED;
+
+	if (job_is_active(job) || job->state == JOB_SUCCEEDED)
+		return;
+	lifecycle_reopen(job);
+	if (!was_paused)
+		lifecycle_retry_all(job);
+}
+
+/* A child that was committed while its parent was being stopped. */
+static void
+lifecycle_follow_parent(int64 id)
+{
+	Job *job = job_lock(id);
+	Job *parent = job ? job_find(job->parent) : NULL;
+
+	if (!job || (parent && job_is_active(parent)))
+		return;
+	if (!parent)
+		lifecycle_drop(job);
+	else if (parent->state == JOB_PAUSED)
+		lifecycle_pause(job);
+	else
+		lifecycle_cancel(job);
+}
+
+static void
+lifecycle_fail_unlogged(int64 id)
+{
+	static const Failure cause =
+		{.code = ERRCODE_FANOUT_UNLOGGED_LOST,
+		 .message = "a crash has emptied the unlogged tables that the job uses",
+		 .hint = "Refill the tables, then drop the job and submit it again.  "
+				 "fanout.resume goes on without what was lost."};
+	Job *job = job_lock(id);
+
+	if (job && job_is_unfinished(job) && unlogged_was_lost(id))
+		lifecycle_fail(job, &cause);
+}
+
+/*
+ * A worker is about to run the last job of this lineage.  If something forbids
+ * that, the job is changed, and its slot becomes stale.
+ */
+void
+lifecycle_start(List *lineage)
+{
+	Job *root = linitial(lineage);
+	Job *job = llast(lineage);
+	Job *parent =
+		job != root ? list_nth(lineage, list_length(lineage) - 2) : NULL;
+
+	if (job->parent && !(parent && job_is_active(parent)))
+		lifecycle_follow_parent(job->id);
+	else if (unlogged_was_lost(root->id))
+		lifecycle_fail_unlogged(root->id);
+	else if (job->state == JOB_PENDING && (job = job_lock(job->id)) != NULL &&
+			 job->state == JOB_PENDING)
+	{
+		job->state = JOB_RUNNING;
+		job->started_at = GetCurrentTimestamp();
+		lifecycle_save(job);
+	}
+}
+
+/* The task's error, as the first of so many in the job. */
+Failure
+lifecycle_blame(const Job *job, const Task *task, int64 failed)
+{
+	Failure failure = task->failure;
+	char *label = task->label ? task->label : arguments_label(task->args);
+	StringInfoData message;
+
+	initStringInfo(&message);
+	appendStringInfo(&message, INT64_FORMAT, failed);
+	if (!job_is_open(job))
+		appendStringInfo(&message, " of " INT64_FORMAT, job->tasks);
+	appendStringInfoString(&message,
+						   (job_is_open(job) ? failed : job->tasks) == 1
+							   ? " task failed"
+							   : " tasks failed");
+	if (label)
+		appendStringInfo(&message, "%s %.*s",
+						 failed == 1 ? ", for" : ", first for",
+						 pg_mbcliplen(label, (int) strlen(label),
+									  MAX_LABEL_IN_MESSAGE),
+						 label);
+	appendStringInfo(&message, ": %s", failure.message);
+	failure.message = message.data;
+	return failure;
+}
+
+/* The error to pass on for a job that has not succeeded and is not active. */
+Failure
+lifecycle_failure(const Job *job)
+{
+	Failure failure = job->failure;
+
+	if (job->state == JOB_FAILED)
+	{
+		failure.message = psprintf("job " INT64_FORMAT " failed: %s", job->id,
+								   failure.message);
+		return failure;
+	}
+	return (Failure){.code = job->state == JOB_PAUSED
+								 ? ERRCODE_FANOUT_PAUSED
+								 : ERRCODE_FANOUT_CANCELLED,
+					 .message = psprintf("job " INT64_FORMAT " %s", job->id,
+										 job_state_name(job))};
+}
+
+static void
+lifecycle_fail_for_tasks(Job *job, int64 failed, const char *reason)
+{
+	Failure failure;
+	Task first;
+
+	if (!task_first(job, TASK_FAILED, &first))
+		return;
+	failure = lifecycle_blame(job, &first, failed);
+	if (reason)
+		failure.detail = failure.detail
+							 ? psprintf("%s\n%s", failure.detail, reason)
+							 : pstrdup(reason);
+	lifecycle_fail(job, &failure);
+}
+
+/* Ends the job, if all its tasks and children have ended. */
+void
+lifecycle_settle(int64 id)
+{
+	Job *job = job_lock(id);
+	int64 failed = 0;
+	int64 left;
+
+	if (!job || !job_is_active(job) || job_is_open(job))
+		return;
+
+	left = job->tasks - history_tally(id).tasks;
+	if (left > 0)
+	{
+		failed = task_count(job, TASK_FAILED);
+		left -= failed + task_count(job, TASK_SKIPPED);
+	}
+	if (left > 0 || job_has_unfinished_child(id, 0))
+		return;
+
+	if (failed > 0)
+	{
+		lifecycle_fail_for_tasks(job, failed, NULL);
+		return;
+	}
+	if (!job->parent)
+	{
+		job->fingerprint = NULL;
+		unlogged_forget(id);
+	}
+	lifecycle_end(job, JOB_SUCCEEDED, 0);
+}
+
+void
+lifecycle_stop_early(int64 id, const char *reason)
+{
+	Job *job = job_lock(id);
+
+	if (job && job_is_active(job))
+		lifecycle_fail_for_tasks(job, task_count(job, TASK_FAILED), reason);
+}

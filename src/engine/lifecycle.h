@@ -1,0 +1,30 @@
+/*
+ * lifecycle.h
+ *		The changes of a job's state.
+ */
+#ifndef FANOUT_LIFECYCLE_H
+#define FANOUT_LIFECYCLE_H
+
+#include "store/task.h"
+
+/* These take a job that the caller has locked. */
+extern void lifecycle_save(Job *job);
+extern void lifecycle_pause(Job *job);
+extern void lifecycle_cancel(Job *job);
+extern void lifecycle_fail(Job *job, const Failure *cause);
+extern void lifecycle_reopen(Job *job);
+extern void lifecycle_resume(Job *job);
+extern void lifecycle_retry_all(Job *job);
+extern void lifecycle_retry(const Job *job, Task *task);
+extern void lifecycle_drop(Job *job);
+
+/* For workers */
+extern void lifecycle_start(List *lineage);
+extern void lifecycle_settle(int64 id);
+extern void lifecycle_stop_early(int64 id, const char *reason);
+
+extern void lifecycle_refuse_twin(const Job *twin);
+extern Failure lifecycle_failure(const Job *job);
+extern Failure lifecycle_blame(const Job *job, const Task *task, int64 failed);
+
+#endif

@@ -1,0 +1,142 @@
+/*
+ * load.c
+ *		A worker's copy of its job.
+ *
+ * A commit that changes a job only marks its slot as stale.  Workers then read
+ * the tables and publish what they found, so shared memory cannot end up with
+ * an older truth than the tables, in whatever order wakeups arrive.
+ */
+#include "postgres.h"
+
+#include "utils/memutils.h"
+
+#include "engine/identity.h"
+#include "engine/kind.h"
+#include "engine/lifecycle.h"
+#include "engine/load.h"
+#include "engine/transaction.h"
+
+bool
+load_is_stale(const Load *load, const JobSlot *slot)
+{
+	return load->clock < slot->changed || identity_is_in_doubt();
+}
+
+/* The job and its ancestors, oldest first; or NIL if the job is gone. */
+static List *
+lineage_read(const JobKey *key)
+{
+	List *lineage = NIL;
+	Job *job;
+
+	if (!store_exists(DEBUG1) || job_store() != key->store)
+		return NIL;
+
+	job = job_find(key->id);
+	for (; job; job = job->parent ? job_find(job->parent) : NULL)
+		lineage = lcons(job, lineage);
+	return lineage;
+}
+
+static void
+slot_publish(JobSlot *slot, const Job *job, uint64 clock)
+{
+	if (slot->loaded > clock)
+		return;
+
+	slot->loaded = clock;
+	slot->active = job && job_is_active(job);
+	slot->open = job && job_is_open(job) && job_is_unfinished(job);
+	if (!job)
+		return;
+	slot->may_wait = !job->atomic;
+	slot->eager = kind_of(job)->eager;
+	slot->limit = job->workers;
+	slot->priority = job->priority;
+}
+
+/*
+ * Ancestors get slots too, since their limits cover this job.  A commit could
+ * not reach a slot through a link that was missing, so a new link makes it
+ * stale.
+ */
+static void
+lineage_publish(List *lineage, JobSlot *own, uint64 clock)
+{
+	JobSlot *parent = NULL;
+	ListCell *cell;
+
+	if (lineage == NIL)
+		slot_publish(own, NULL, clock);
+
+	foreach (cell, lineage)
+	{
+		Job *job = lfirst(cell);
+		JobKey key = {own->key.database, own->key.store, job->id};
+		JobSlot *slot = slot_find(&key);
+
+		if (!slot && !(slot = slot_create(&key, job->owner, true)))
+			ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_RESOURCES),
+					errmsg("too many jobs are under way"));
+		if (parent && !slot->parent)
+		{
+			slot_adopt(parent, slot);
+			own->changed = ++shared->clock;
+		}
+		slot_publish(slot, job, clock);
+		parent = slot;
+	}
+}
+
+static void
+load_once(Load *load, Worker *me)
+{
+	JobSlot *slot = me->slot;
+	int64 failures = 0;
+	List *lineage;
+
+	shared_lock();
+	load->clock = shared->clock;
+	me->stop = STOP_NONE;
+	shared_unlock();
+
+	transaction_begin();
+	identity_verify();
+	lineage = lineage_read(&slot->key);
+	load->job = lineage ? llast(lineage) : NULL;
+	if (load->job && job_is_active(load->job))
+	{
+		load->root = ((Job *) linitial(lineage))->id;
+		load->depth = list_length(lineage) - 1;
+		lifecycle_start(lineage);
+		if (load->job->max_failures != NO_COUNT)
+			failures = task_count(load->job, TASK_FAILED);
+	}
+	transaction_commit();
+
+	shared_lock();
+	lineage_publish(lineage, slot, load->clock);
+	slot->failures = failures;
+	shared_wake_launcher();
+	shared_unlock();
+}
+
+/* Returns whether the job is to be run. */
+bool
+load_job(Load *load, Worker *me)
+{
+	MemoryContext outer;
+
+	if (!load->context)
+		load->context = AllocSetContextCreate(TopMemoryContext, "pg_fanout job",
+											  ALLOCSET_DEFAULT_SIZES);
+	outer = MemoryContextSwitchTo(load->context);
+	do
+	{
+		MemoryContextReset(load->context);
+		load_once(load, me);
+	} while (load_is_stale(load, me->slot));
+	MemoryContextSwitchTo(outer);
+
+	return load->job && job_is_active(load->job);
+}

@@ -1,0 +1,299 @@
+/*
+ * outcome.c
+ *		What becomes of a task after an attempt.
+ *
+ * The caller is a worker, in a transaction that has deleted or locked the
+ * task's row.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "common/pg_prng.h"
+
+#include "engine/crew.h"
+#include "engine/kind.h"
+#include "engine/lifecycle.h"
+#include "engine/outcome.h"
+#include "engine/transaction.h"
+#include "engine/wakeup.h"
+#include "errcodes.h"
+#include "store/history.h"
+
+#define RETRY_DELAY_MS 250
+#define MAX_RETRY_DELAY_MS (10 * 60 * 1000)
+
+#define MAX_SETBACKS 10
+#define SETBACK_DELAY_MS 10
+#define MAX_SETBACK_DELAY_MS 500
+
+#define MAX_CRASHES 4
+#define MAX_STREAK 100
+#define RELEASE_BATCH 1000
+
+/* Of our lane, as of our last commit and what we have appended since. */
+static Tally tally;
+static bool tally_known;
+
+static void
+tally_on_xact(XactEvent event, void *arg)
+{
+	if (event == XACT_EVENT_ABORT)
+		tally_known = false;
+}
+
+static void
+outcome_record_success(Worker *me, const Job *job, Task *task)
+{
+	pg_atomic_uint32 *streak = &me->slot->crew->streak;
+	static bool registered;
+
+	if (!registered)
+		RegisterXactCallback(tally_on_xact, NULL);
+	registered = true;
+	if (!tally_known)
+		tally = history_tally_lane(job->id, me->lane);
+	tally_known = true;
+
+	task_delete(job, task);
+	history_append(task, me->lane, &tally);
+	if (pg_atomic_read_u32(streak) != 0)
+		pg_atomic_write_u32(streak, 0);
+}
+
+/* Why the job should stop after one more failure, or NULL. */
+static char *
+reason_to_stop(JobSlot *slot, const Job *job)
+{
+	uint32 streak = pg_atomic_add_fetch_u32(&slot->crew->streak, 1);
+	int64 failures;
+
+	shared_lock();
+	failures = ++slot->failures;
+	shared_wake_waiters(slot);
+	shared_unlock();
+
+	if (job->max_failures != NO_COUNT)
+		return failures > job->max_failures
+				   ? psprintf("The job was stopped early: max_failures "
+							  "is " INT64_FORMAT ".",
+							  job->max_failures)
+				   : NULL;
+	if (streak >= MAX_STREAK && !job_is_open(job))
+		return psprintf("The job was stopped early, after %d failures in a "
+						"row.  Set max_failures to allow more.",
+						MAX_STREAK);
+	return NULL;
+}
+
+static void
+outcome_record_failure(Worker *me, const Job *job, Task *task)
+{
+	char *reason = reason_to_stop(me->slot, job);
+
+	ereport(LOG_SERVER_ONLY, errcode(task->failure.code),
+			errmsg("pg_fanout job " INT64_FORMAT ": task " INT64_FORMAT
+				   " failed: %s",
+				   job->id, task->id, task->failure.message),
+			errhidestmt(true));
+	if (reason)
+		lifecycle_stop_early(job->id, reason);
+}
+
+static void
+outcome_conclude(Worker *me, const Job *job, Task *task, TaskState state)
+{
+	const Kind *kind = kind_of(job);
+
+	task->state = (char) state;
+	task->finished_at = GetCurrentTimestamp();
+	if (kind->conclude)
+		kind->conclude(job, task);
+
+	if (task->state == TASK_SUCCEEDED)
+	{
+		outcome_record_success(me, job, task);
+		return;
+	}
+	task_save(job, task);
+	if (task->state == TASK_FAILED)
+		outcome_record_failure(me, job, task);
+	else if (task->state == TASK_READY)
+		wakeup_tasks(job, task->id, task->id);
+}
+
+/* A task's rows are those of its children, if it has any. */
+static void
+outcome_follow_children(Worker *me, const Job *job, Task *task)
+{
+	List *children = job_list_children(job->id, task->id);
+	ListCell *cell;
+
+	if (children)
+		task->rows = 0;
+	foreach (cell, children)
+	{
+		Job *child = lfirst(cell);
+
+		if (child->state != JOB_SUCCEEDED && child->state != JOB_DROPPED)
+		{
+			task->ran = true;
+			task->failure = lifecycle_failure(child);
+			outcome_conclude(me, job, task, TASK_FAILED);
+			return;
+		}
+		task->rows += history_tally(child->id).rows;
+	}
+	outcome_conclude(me, job, task, TASK_SUCCEEDED);
+}
+
+/* The task's statement has succeeded, now or before its children ran. */
+void
+outcome_succeed(Worker *me, const Job *job, Task *task, bool has_children)
+{
+	if (!has_children)
+		outcome_conclude(me, job, task, TASK_SUCCEEDED);
+	else if (!job_has_unfinished_child(job->id, task->id))
+		outcome_follow_children(me, job, task);
+	else if (task->state != TASK_WAITING)
+	{
+		task->state = TASK_WAITING;
+		task->failure = (Failure){0};
+		task_save(job, task);
+	}
+}
+
+/* Might the same attempt succeed, for no change but a little time? */
+static bool
+is_setback(int code)
+{
+	switch (code)
+	{
+		case ERRCODE_T_R_DEADLOCK_DETECTED:
+		case ERRCODE_T_R_SERIALIZATION_FAILURE:
+		case ERRCODE_FANOUT_INTERRUPTED:
+		case ERRCODE_TOO_MANY_CONNECTIONS:
+		case ERRCODE_ADMIN_SHUTDOWN: /* of a remote server, these three */
+		case ERRCODE_CRASH_SHUTDOWN:
+		case ERRCODE_CANNOT_CONNECT_NOW:
+			return true;
+		default:
+			return ERRCODE_TO_CATEGORY(code) == ERRCODE_CONNECTION_EXCEPTION;
+	}
+}
+
+/*
+ * If a remote server refused us a connection while others of the crew are at
+ * work, it may have no more.  Then we leave, and the task is not to blame.
+ */
+static bool
+crew_is_too_large(Worker *me, int code)
+{
+	JobSlot *slot = me->slot;
+	bool too_large;
+
+	if (code != ERRCODE_TOO_MANY_CONNECTIONS &&
+		code != ERRCODE_SQLCLIENT_UNABLE_TO_ESTABLISH_SQLCONNECTION)
+		return false;
+
+	shared_lock();
+	too_large = slot->busy > 1;
+	if (too_large)
+	{
+		crew_set_state(me, WORKER_IDLE);
+		me->dismissed = true;
+		climb_back_off(&slot->crew->climb, slot->busy);
+	}
+	shared_unlock();
+	return too_large;
+}
+
+/* Doubles with each try, and is spread so that rivals do not meet again. */
+static int64
+delay_ms(int first, int longest, int tries)
+{
+	int64 delay = Min((int64) first << Min(tries - 1, 30), longest);
+
+	return delay + (int64) pg_prng_uint64_range(&pg_global_prng_state, 0,
+												(uint64) delay / 4);
+}
+
+/* Counts the failure.  Returns the delay before the next attempt, or -1. */
+static int64
+outcome_count(Worker *me, const Job *job, Task *task)
+{
+	Policy policy = kind_policy(job, task);
+	int code = task->failure.code;
+
+	if (code == ERRCODE_FANOUT_CRASHED && ++task->crashes >= MAX_CRASHES)
+	{
+		task->failure.message = psprintf(
+			"the task was set aside after it crashed the server %d times",
+			task->crashes);
+		return -1;
+	}
+	if (code == ERRCODE_FANOUT_CRASHED && policy.atomic)
+		return 0;
+	if (code == ERRCODE_FANOUT_CRASHED)
+		task->failure =
+			(Failure){ERRCODE_FANOUT_INTERRUPTED,
+					  "the task was interrupted: its process crashed"};
+
+	if (policy.atomic && crew_is_too_large(me, code))
+		return 0;
+	if (policy.atomic && is_setback(code) && task->setbacks < MAX_SETBACKS)
+		return delay_ms(SETBACK_DELAY_MS, MAX_SETBACK_DELAY_MS,
+						++task->setbacks);
+	if (++task->errors <= policy.retries)
+		return delay_ms(RETRY_DELAY_MS, MAX_RETRY_DELAY_MS, task->errors);
+	return -1;
+}
+
+void
+outcome_fail(Worker *me, const Job *job, Task *task, const Failure *failure)
+{
+	int64 delay;
+
+	task->failure = *failure;
+	delay = outcome_count(me, job, task);
+	if (delay < 0)
+	{
+		outcome_conclude(me, job, task, TASK_FAILED);
+		return;
+	}
+
+	task->state = TASK_DELAYED;
+	task->due = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), delay);
+	task_save(job, task);
+	wakeup_at(job, task->due);
+}
+
+static bool
+release_if_due(const Job *job, Task *task, void *arg)
+{
+	int *budget = arg;
+
+	if (task->due > GetCurrentStatementStartTimestamp() || (*budget)-- == 0)
+	{
+		wakeup_at(job, task->due);
+		return false;
+	}
+	if (task_lock(job, task->id, task) && task->state == TASK_DELAYED)
+	{
+		task->state = TASK_READY;
+		task->due = 0;
+		task_save(job, task);
+		wakeup_tasks(job, task->id, task->id);
+	}
+	return true;
+}
+
+/* Makes delayed tasks ready, in a transaction of its own, and sets the timer. */
+void
+outcome_release_due(const Job *job)
+{
+	int budget = RELEASE_BATCH;
+
+	transaction_begin();
+	task_visit(job, TASK_DELAYED, release_if_due, &budget);
+	transaction_commit();
+}

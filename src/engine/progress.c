@@ -1,0 +1,184 @@
+/*
+ * progress.c
+ *		How far a job has come, and why it goes no faster.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "utils/wait_event.h"
+
+#include "engine/crew.h"
+#include "engine/progress.h"
+#include "store/history.h"
+
+#define MAX_ETA (36500.0 * USECS_PER_DAY)
+
+static const char *
+shortage_text(Shortage shortage)
+{
+	switch (shortage)
+	{
+		case SHORTAGE_PROCESSES:
+			return "more workers: raise max_worker_processes";
+		case SHORTAGE_POOL:
+			return "more workers: raise fanout.max_workers";
+		case SHORTAGE_FAMILY:
+			return "more workers: raise the parent job's workers";
+		case SHORTAGE_NONE:
+			break;
+	}
+	return NULL;
+}
+
+static bool
+all_wait_for_locks(const JobSlot *slot)
+{
+	dlist_iter iter;
+
+	if (slot->busy == 0)
+		return false;
+	dlist_foreach (iter, &slot->crew->workers)
+	{
+		Worker *worker = worker_of(iter);
+
+		if (worker->state == WORKER_BUSY &&
+			(worker->proc->wait_event_info & 0xFF000000) != PG_WAIT_LOCK)
+			return false;
+	}
+	return true;
+}
+
+/* What the server is short of, for any of the job's descendants. */
+static Shortage
+children_shortage(const JobSlot *slot)
+{
+	dlist_iter iter;
+
+	if (slot->nchildren == 0)
+		return SHORTAGE_NONE;
+	dlist_foreach (iter, &shared->slots)
+	{
+		Shortage shortage = slot_of(iter)->shortage;
+
+		if ((shortage == SHORTAGE_POOL || shortage == SHORTAGE_PROCESSES) &&
+			slot_descends(slot_of(iter), slot))
+			return shortage;
+	}
+	return SHORTAGE_NONE;
+}
+
+/* Needs the lock. */
+static const char *
+slot_waiting_for(const JobSlot *slot)
+{
+	Shortage shortage = slot->shortage;
+
+	if (slot->misfires > 0 && slot->busy == 0)
+		return psprintf("a worker: the last one failed: %s",
+						note_failure(&slot->note).message);
+	if (all_wait_for_locks(slot))
+		return "locks: see blocked_by in fanout.workers";
+	if (shortage == SHORTAGE_NONE)
+		shortage = children_shortage(slot);
+	if (shortage != SHORTAGE_NONE || slot->busy > 0)
+		return shortage_text(shortage);
+	if (crew_backlog(slot) > 0)
+		return "a worker to start";
+	return slot->timer != NEVER ? "a delayed task to come due" : NULL;
+}
+
+static void
+progress_read_tables(const Job *job, Progress *progress)
+{
+	Tally tally = history_tally(job->id);
+
+	progress->succeeded = tally.tasks;
+	progress->rows = tally.rows;
+	progress->tasks =
+		job_is_open(job) ? tally.tasks + task_count_all(job) : job->tasks;
+	if (progress->tasks > tally.tasks)
+	{
+		progress->failed = task_count(job, TASK_FAILED);
+		progress->skipped = task_count(job, TASK_SKIPPED);
+	}
+	progress->pending = Max(0, progress->tasks - tally.tasks -
+								   progress->failed - progress->skipped);
+}
+
+Progress
+progress_read(const Job *job)
+{
+	Progress progress = {.eta = NO_COUNT};
+	JobKey key = shared_key(job->id);
+	JobSlot *slot;
+	double rate = 0;
+
+	progress_read_tables(job, &progress);
+	if (job->state == JOB_SUCCEEDED)
+		return progress;
+
+	shared_lock();
+	slot = slot_find(&key);
+	if (slot)
+	{
+		progress.workers = slot->family_busy;
+		rate = slot->crew ? slot->crew->climb.rate : 0;
+		if (job_is_active(job))
+			progress.waiting_for = slot_waiting_for(slot);
+	}
+	shared_unlock();
+
+	if (!job_is_active(job))
+		return progress;
+	if (rate > 0)
+		progress.eta =
+			(int64) Min((double) progress.pending / rate * USECS_PER_SEC,
+						MAX_ETA);
+	if (!progress.waiting_for && progress.workers == 0 &&
+		job_has_unfinished_child(job->id, 0))
+		progress.waiting_for = "its child jobs";
+	return progress;
+}
+
+static bool
+any_worker(const Job *job, bool (*test)(const Worker *, JobSlot *, int64),
+		   int64 task)
+{
+	JobKey key = shared_key(job->id);
+	bool found = false;
+	JobSlot *slot;
+
+	shared_lock();
+	slot = slot_find(&key);
+	for (int i = 0; slot && !found && i < max_worker_processes; i++)
+		found = shared->workers[i].state != WORKER_FREE &&
+				test(&shared->workers[i], slot, task);
+	shared_unlock();
+	return found;
+}
+
+static bool
+runs_task(const Worker *worker, JobSlot *slot, int64 task)
+{
+	return worker->slot == slot && worker->running == task && task != 0;
+}
+
+static bool
+works_for_family(const Worker *worker, JobSlot *slot, int64 task)
+{
+	return worker->state > WORKER_IDLE && worker->proc != MyProc &&
+		   slot_descends(worker->slot, slot);
+}
+
+bool
+progress_is_running(const Job *job, int64 task)
+{
+	return any_worker(job, runs_task, task);
+}
+
+/* Have all tasks of the job and its descendants come to rest? */
+bool
+progress_is_quiet(const Job *job)
+{
+	return !any_worker(job, works_for_family, 0);
+}

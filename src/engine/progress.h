@@ -1,0 +1,27 @@
+/*
+ * progress.h
+ *		How far a job has come, and why it goes no faster.
+ */
+#ifndef FANOUT_PROGRESS_H
+#define FANOUT_PROGRESS_H
+
+#include "store/job.h"
+
+typedef struct Progress
+{
+	int64 tasks;
+	int64 succeeded;
+	int64 failed;
+	int64 skipped;
+	int64 pending;
+	int64 rows;
+	int workers;
+	int64 eta; /* microseconds, or NO_COUNT */
+	const char *waiting_for;
+} Progress;
+
+extern Progress progress_read(const Job *job);
+extern bool progress_is_running(const Job *job, int64 task);
+extern bool progress_is_quiet(const Job *job);
+
+#endif

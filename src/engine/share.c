@@ -1,0 +1,308 @@
+/*
+ * share.c
+ *		Dividing the pool of workers among jobs.
+ *
+ * Workers are dealt out one by one.  A job and its descendants count as one
+ * family.  Every family gets one before any gets two, and from there on a step
+ * of priority doubles a family's part.  Where there are more jobs than workers,
+ * jobs of equal priority take turns.
+ *
+ * Everything here needs shared->lock.
+ */
+#include "postgres.h"
+
+#include <math.h>
+
+#include "miscadmin.h"
+
+#include "engine/crew.h"
+#include "engine/engine.h"
+#include "engine/share.h"
+
+/*
+ * A task that calls fanout.wait keeps its process.  If such tasks had all the
+ * processes, nothing could run what they wait for.  So jobs that may wait leave
+ * this many free, their children that may wait one less, and so on.
+ */
+#define SPARE_PROCESSES 2
+
+typedef struct Deal
+{
+	TimestampTz now;
+	int capacity; /* processes that we may have */
+	int size;	  /* workers that may run tasks */
+	int left;
+	Shortage shortage;			   /* what keeps the size from being larger */
+	int may_wait[SPARE_PROCESSES]; /* processes of such jobs, to each depth */
+} Deal;
+
+/* max_worker_processes, less the processes that are not our workers. */
+int
+share_capacity(void)
+{
+	int capacity = max_worker_processes;
+
+	for (int i = 0; i < MaxBackends; i++)
+	{
+		PGPROC *proc = GetPGProcByNumber(i);
+
+		if (proc->procgloballist == &ProcGlobal->bgworkerFreeProcs &&
+			proc->pid != 0)
+			capacity--;
+	}
+	for (int i = 0; i < max_worker_processes; i++)
+		if (shared->workers[i].proc)
+			capacity++;
+	return capacity;
+}
+
+static int
+count_workers(const JobSlot *slot, WorkerState state)
+{
+	dlist_iter iter;
+	int count = 0;
+
+	if (!slot->crew)
+		return 0;
+	dlist_foreach (iter, &slot->crew->workers)
+	{
+		count += worker_of(iter)->state == state;
+	}
+	return count;
+}
+
+/* Workers that the job could keep at work, apart from those that wait. */
+static int
+slot_demand(const JobSlot *slot, TimestampTz now)
+{
+	int waiting = count_workers(slot, WORKER_WAITING);
+	int holding = slot->busy + slot->waiting - waiting;
+	int demand;
+
+	if (slot->errand != ERRAND_NONE || slot->retry_at > now ||
+		(!slot->active && !slot_is_stale(slot)))
+		return holding;
+
+	demand = holding + crew_backlog(slot) + (slot->timer <= now);
+	demand = Min(demand, crew_limit(slot) - waiting);
+	return demand > 0 ? demand : crew_has_chores(slot, now);
+}
+
+static JobSlot *
+slot_root(JobSlot *slot)
+{
+	while (slot->parent)
+		slot = slot->parent;
+	return slot;
+}
+
+static void
+deal_count_may_wait(Deal *deal, const JobSlot *slot, int processes)
+{
+	if (slot->may_wait)
+		for (int depth = slot->depth; depth < SPARE_PROCESSES; depth++)
+			deal->may_wait[depth] += processes;
+}
+
+/* What keeps the job from one more worker, whatever is left of the pool. */
+static Shortage
+deal_obstacle(const Deal *deal, const JobSlot *slot)
+{
+	for (const JobSlot *job = slot; job; job = job->parent)
+		if (job->limit > 0 && job->family_share >= job->limit)
+			return SHORTAGE_FAMILY;
+
+	if (slot->may_wait)
+		for (int depth = slot->depth; depth < SPARE_PROCESSES; depth++)
+			if (deal->may_wait[depth] >=
+				Max(depth + 1, deal->capacity - SPARE_PROCESSES + depth))
+				return SHORTAGE_PROCESSES;
+	return SHORTAGE_NONE;
+}
+
+/* Since when a job has had a claim to the next turn. */
+static TimestampTz
+slot_claim(const JobSlot *slot, TimestampTz now)
+{
+	if (!slot->crew)
+		return slot->served_at;
+	if (TimestampDifferenceExceeds(slot->served_at, now, SHARE_SLICE_MS))
+		return now;
+	return DT_NOBEGIN;
+}
+
+static bool
+deal_prefers(const Deal *deal, JobSlot *a, JobSlot *b)
+{
+	JobSlot *root_a = slot_root(a);
+	JobSlot *root_b = slot_root(b);
+	double part_a = ldexp(root_a->family_share, -root_a->priority);
+	double part_b = ldexp(root_b->family_share, -root_b->priority);
+
+	if (part_a != part_b)
+		return part_a < part_b;
+	if (root_a->priority != root_b->priority)
+		return root_a->priority > root_b->priority;
+	if (a->share != b->share)
+		return a->share < b->share;
+	return slot_claim(a, deal->now) < slot_claim(b, deal->now);
+}
+
+/* Returns false if no job can use another worker. */
+static bool
+deal_one(Deal *deal, List *slots)
+{
+	JobSlot *best = NULL;
+	ListCell *cell;
+
+	foreach (cell, slots)
+	{
+		JobSlot *slot = lfirst(cell);
+
+		if (slot->share < slot->demand &&
+			deal_obstacle(deal, slot) == SHORTAGE_NONE &&
+			(!best || deal_prefers(deal, slot, best)))
+			best = slot;
+	}
+	if (!best)
+		return false;
+
+	best->share++;
+	for (JobSlot *job = best; job; job = job->parent)
+		job->family_share++;
+	deal_count_may_wait(deal, best, 1);
+	deal->left--;
+	return true;
+}
+
+/* Returns the jobs that have or want workers. */
+static List *
+deal_begin(Deal *deal, int reserved, TimestampTz now)
+{
+	List *slots = NIL;
+	int processes;
+	dlist_iter iter;
+
+	*deal = (Deal){.now = now, .capacity = share_capacity() - reserved};
+	processes = deal->capacity;
+
+	dlist_foreach (iter, &shared->slots)
+	{
+		JobSlot *slot = slot_of(iter);
+		int waiting = count_workers(slot, WORKER_WAITING);
+
+		slot->demand = slot_demand(slot, now);
+		slot->share = slot->family_share = 0;
+		slot->shortage = SHORTAGE_NONE;
+		processes -= waiting;
+		deal_count_may_wait(deal, slot, waiting);
+		if (slot->demand > 0 || slot->crew)
+			slots = lappend(slots, slot);
+	}
+
+	deal->size = deal->left = Min(processes, fanout_max_workers);
+	deal->shortage =
+		processes < fanout_max_workers ? SHORTAGE_PROCESSES : SHORTAGE_POOL;
+	return slots;
+}
+
+/* Makes a job's crew follow its share.  Returns how many more it should get. */
+static int
+deal_apply(Deal *deal, JobSlot *slot, bool *short_of_workers)
+{
+	int resuming = count_workers(slot, WORKER_RESUMING);
+	int holding = slot->busy + resuming;
+
+	if (slot->share < slot->demand)
+	{
+		slot->shortage = deal_obstacle(deal, slot);
+		if (slot->shortage == SHORTAGE_NONE)
+			slot->shortage = deal->shortage;
+		*short_of_workers = true;
+	}
+	slot->surplus = Max(0, holding - slot->share);
+	return crew_wake(slot, slot->share - holding);
+}
+
+/* Sends away workers with nothing to do, whose processes are needed. */
+static void
+dismiss_idlers(int count)
+{
+	for (int i = 0; i < max_worker_processes && count > 0; i++)
+	{
+		Worker *worker = &shared->workers[i];
+
+		if (worker->state != WORKER_FREE && worker->dismissed)
+			count--;
+	}
+	for (int i = 0; i < max_worker_processes && count > 0; i++)
+	{
+		Worker *worker = &shared->workers[i];
+
+		if (worker->state == WORKER_IDLE && worker->asleep &&
+			!worker->dismissed)
+		{
+			crew_dismiss(worker);
+			count--;
+		}
+	}
+}
+
+/* A job that may wait gets a new process only while the spare ones remain. */
+static bool
+may_start(const Deal *deal, const JobSlot *slot)
+{
+	Deal actual = {.capacity = deal->capacity};
+	JobSlot alone = {.may_wait = slot->may_wait, .depth = slot->depth};
+
+	for (int i = 0; i < max_worker_processes; i++)
+	{
+		const Worker *worker = &shared->workers[i];
+
+		if (worker->state != WORKER_FREE && !worker->asleep)
+			deal_count_may_wait(&actual, worker->slot, 1);
+	}
+	return deal_obstacle(&actual, &alone) == SHORTAGE_NONE;
+}
+
+/*
+ * Gives each job its share, leaving "reserved" processes for other use.
+ * Returns the Workers whose processes the caller must start.
+ */
+List *
+share_pool(int reserved, TimestampTz now, bool *short_of_workers)
+{
+	Deal deal;
+	List *slots = deal_begin(&deal, reserved, now);
+	List *joined = NIL;
+	int room = deal.size;
+	ListCell *cell;
+
+	while (deal.left > 0 && deal_one(&deal, slots))
+		;
+
+	for (int i = 0; i < max_worker_processes; i++)
+		room -= shared->workers[i].state != WORKER_FREE &&
+				shared->workers[i].state != WORKER_WAITING;
+
+	foreach (cell, slots)
+	{
+		JobSlot *slot = lfirst(cell);
+
+		for (int n = deal_apply(&deal, slot, short_of_workers); n > 0; n--)
+		{
+			Worker *worker =
+				room-- > 0 && may_start(&deal, slot) ? crew_join(slot) : NULL;
+
+			if (worker)
+				joined = lappend(joined, worker);
+			else
+			{
+				slot->shortage = deal.shortage;
+				*short_of_workers = true;
+			}
+		}
+	}
+	dismiss_idlers(-room);
+	return joined;
+}

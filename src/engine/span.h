@@ -1,0 +1,26 @@
+/*
+ * span.h
+ *		A set of task ids in fixed space, which may grow to hold more.
+ */
+#ifndef FANOUT_SPAN_H
+#define FANOUT_SPAN_H
+
+#define MAX_SPANS 16
+
+typedef struct Span
+{
+	int64 first;
+	int64 last;
+} Span;
+
+/* In order, and not touching.  The spare one is for spans_add. */
+typedef struct Spans
+{
+	int count;
+	Span spans[MAX_SPANS + 1];
+} Spans;
+
+extern void spans_add(Spans *set, Span span);
+extern bool spans_contain(const Spans *set, int64 id);
+
+#endif

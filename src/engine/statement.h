@@ -1,0 +1,19 @@
+/*
+ * statement.h
+ *		Running a task's SQL.
+ */
+#ifndef FANOUT_STATEMENT_H
+#define FANOUT_STATEMENT_H
+
+#include "nodes/params.h"
+#include "nodes/parsenodes.h"
+
+#define STATEMENT_ATOMIC_HINT                                                  \
+	"Submit the job with atomic => false, for statements that commit by "      \
+	"themselves."
+
+extern int64 statement_run(const char *text, ParamListInfo params, bool atomic);
+extern void statement_require_runnable(Node *statement, bool atomic);
+extern bool statement_ran_utility(void);
+
+#endif

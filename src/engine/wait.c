@@ -1,0 +1,236 @@
+/*
+ * wait.c
+ *		The procedure fanout.wait.
+ *
+ * Where it may, it commits before each sleep.  The job can then start, and the
+ * caller holds neither locks nor a snapshot while it waits.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "executor/spi.h"
+#include "storage/ipc.h"
+#include "utils/fmgrprotos.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+#include "engine/configure.h"
+#include "engine/engine.h"
+#include "engine/lifecycle.h"
+#include "engine/process.h"
+#include "engine/progress.h"
+#include "engine/shared.h"
+#include "engine/waiter.h"
+#include "engine/wakeup.h"
+#include "errcodes.h"
+
+#define FIRST_CHECK_MS 200
+#define CHECK_MS 1000
+
+/* Reports come further apart as the wait grows long. */
+#define REPORT_MS 5000
+#define REPORTS_BEFORE_SLOWER 12
+
+typedef struct Wait
+{
+	int64 job;
+	bool may_commit;
+	TimestampTz start;
+	TimestampTz deadline;
+	TimestampTz next_check;
+	TimestampTz next_report;
+	Failure failure; /* the answer, if not success */
+} Wait;
+
+static void
+wait_report(Wait *wait, const Job *job, TimestampTz now)
+{
+	Progress progress = progress_read(job);
+	int64 done = progress.tasks - progress.pending;
+	int64 pause_ms = (now - wait->start) / 1000 / REPORTS_BEFORE_SLOWER;
+	StringInfoData text;
+
+	initStringInfo(&text);
+	appendStringInfo(&text,
+					 INT64_FORMAT " of " INT64_FORMAT " tasks done (%d%%)",
+					 done, progress.tasks,
+					 (int) (100 * done / Max(progress.tasks, 1)));
+	if (progress.failed > 0)
+		appendStringInfo(&text, ", " INT64_FORMAT " failed", progress.failed);
+	appendStringInfo(&text, ", %d worker%s", progress.workers,
+					 progress.workers == 1 ? "" : "s");
+	if (progress.eta != NO_COUNT)
+	{
+		int64 seconds = progress.eta / USECS_PER_SEC + 1;
+
+		appendStringInfo(&text, ", about " INT64_FORMAT ":%02d:%02d left",
+						 seconds / SECS_PER_HOUR,
+						 (int) (seconds / SECS_PER_MINUTE % MINS_PER_HOUR),
+						 (int) (seconds % SECS_PER_MINUTE));
+	}
+	if (progress.waiting_for)
+		appendStringInfo(&text, ", waiting for %s", progress.waiting_for);
+
+	ereport(NOTICE, errmsg("job " INT64_FORMAT ": %s", job->id, text.data));
+	wait->next_report =
+		TimestampTzPlusMilliseconds(now, Max(REPORT_MS, pause_ms));
+}
+
+/* Returns whether the wait is over. */
+static bool
+wait_look(Wait *wait, TimestampTz now)
+{
+	Job *job = job_require_own(job_find(wait->job), wait->job);
+
+	if (job->state == JOB_SUCCEEDED)
+		return true;
+
+	/* After an end, nothing of the job's is still running when we return. */
+	if (job->state == JOB_PAUSED ||
+		(!job_is_active(job) && progress_is_quiet(job)))
+	{
+		wait->failure = lifecycle_failure(job);
+		if (!wait->failure.hint)
+			wait->failure.hint = psprintf("fanout.resume(" INT64_FORMAT
+										  ") runs what has not succeeded.%s",
+										  job->id,
+										  job->state == JOB_FAILED
+											  ? "  fanout.tasks has each error."
+											  : "");
+		return true;
+	}
+	if (now >= wait->deadline)
+	{
+		wait->failure = (Failure){
+			.code = ERRCODE_FANOUT_WAIT_TIMEOUT,
+			.message = psprintf("timeout while waiting for job " INT64_FORMAT,
+								job->id),
+			.hint = "The job is still running.  Wait again, or cancel it."};
+		return true;
+	}
+	if (now >= wait->next_report)
+		wait_report(wait, job, now);
+	return false;
+}
+
+static void
+wait_loop(Wait *wait)
+{
+	MemoryContext scratch =
+		AllocSetContextCreate(CurrentMemoryContext, "pg_fanout wait",
+							  ALLOCSET_DEFAULT_SIZES);
+
+	for (;;)
+	{
+		TimestampTz now = GetCurrentTimestamp();
+		bool over;
+
+		MemoryContextSwitchTo(scratch);
+		MemoryContextReset(scratch);
+
+		PushActiveSnapshot(GetTransactionSnapshot());
+		over = wait_look(wait, now);
+		PopActiveSnapshot();
+		if (wait->may_commit)
+			SPI_commit();
+		if (over)
+			break;
+
+		if (now >= wait->next_check)
+		{
+			waiter_check_deadlock();
+			wait->next_check = TimestampTzPlusMilliseconds(now, CHECK_MS);
+		}
+		process_sleep_until(Min(wait->deadline, wait->next_check));
+	}
+	waiter_resume_task();
+}
+
+/* Ctrl-C ends the wait and not the job, which the error should say. */
+static void
+wait_explain_cancel(void *arg)
+{
+	if (geterrcode() == ERRCODE_QUERY_CANCELED)
+		errhint("Job " INT64_FORMAT
+				" is still running.  Wait again, or stop it "
+				"with fanout.cancel(" INT64_FORMAT ").",
+				*(int64 *) arg, *(int64 *) arg);
+}
+
+static void
+wait_run(Wait *wait)
+{
+	ErrorContextCallback callback = {error_context_stack, wait_explain_cancel,
+									 &wait->job};
+
+	waiter_enter(wait->job);
+	PG_ENSURE_ERROR_CLEANUP(waiter_leave, 0);
+	{
+		error_context_stack = &callback;
+		wait_loop(wait);
+		error_context_stack = callback.previous;
+	}
+	PG_END_ENSURE_ERROR_CLEANUP(waiter_leave, 0);
+	waiter_leave(0, 0);
+}
+
+static void
+refuse_uncommitted(int64 job)
+{
+	ereport(ERROR, errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
+			errmsg("cannot wait for job " INT64_FORMAT
+				   " before this transaction commits",
+				   job),
+			errdetail(
+				"Workers cannot see what this transaction has done to the "
+				"job, and fanout.wait cannot commit here."),
+			errhint(
+				"A procedure cannot commit inside BEGIN (turn on your driver's "
+				"autocommit), an EXCEPTION block, EXECUTE, a string of several "
+				"statements, a function, an atomic task, or a procedure with "
+				"SECURITY DEFINER or a SET clause.  Submit inside, and wait "
+				"outside."));
+}
+
+static void
+failure_raise(const Failure *failure)
+{
+	ereport(ERROR, errcode(failure->code),
+			errmsg_internal("%s", failure->message),
+			failure->detail ? errdetail_internal("%s", failure->detail) : 0,
+			failure->hint ? errhint("%s", failure->hint) : 0,
+			failure->context ? errcontext("%s", failure->context) : 0);
+}
+
+PG_FUNCTION_INFO_V1(fanout_wait);
+Datum
+fanout_wait(PG_FUNCTION_ARGS)
+{
+	CallContext *call = (CallContext *) fcinfo->context;
+	Wait wait = {.start = GetCurrentTimestamp(), .deadline = NEVER};
+	bool raise_error;
+
+	engine_require_primary("fanout.wait()");
+	wait.job = DatumGetInt64(arg_required(fcinfo, 0, "job"));
+	raise_error = DatumGetBool(arg_required(fcinfo, 2, "raise_error"));
+	if (!PG_ARGISNULL(1))
+		wait.deadline = wait.start + configure_interval(PG_GETARG_DATUM(1));
+	if (wait.deadline < wait.start)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("timeout must not be negative"));
+
+	wait.may_commit =
+		call && IsA(call, CallContext) && !call->atomic && !IsSubTransaction();
+	wait.next_check = TimestampTzPlusMilliseconds(wait.start, FIRST_CHECK_MS);
+	wait.next_report = TimestampTzPlusMilliseconds(wait.start, REPORT_MS);
+
+	SPI_connect_ext(wait.may_commit ? SPI_OPT_NONATOMIC : 0);
+	if (!wait.may_commit && wakeup_is_pending(wait.job))
+		refuse_uncommitted(wait.job);
+
+	wait_run(&wait);
+	if (wait.failure.code && raise_error)
+		failure_raise(&wait.failure);
+	SPI_finish();
+	PG_RETURN_VOID();
+}

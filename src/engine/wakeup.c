@@ -1,0 +1,368 @@
+/*
+ * wakeup.c
+ *		Telling shared memory what a transaction did, when it commits.
+ *
+ * A needless wakeup only costs a look at the tables, so a subtransaction that
+ * rolls back takes with it just those that would do harm or start a process.
+ *
+ * A prepared transaction leaves its wakeups in shared memory, for the backend
+ * that commits it.  Where they do not fit, or were lost in a restart, that
+ * backend asks for a sweep.
+ */
+#include "postgres.h"
+
+#include "access/transam.h"
+#include "access/twophase.h"
+#include "access/xact.h"
+#include "storage/procarray.h"
+#include "utils/memutils.h"
+
+#include "engine/crew.h"
+#include "engine/wakeup.h"
+
+#define WAKE_TASKS (1 << 5)
+#define WAKE_TIMER (1 << 6)
+
+/* These are about the job's workers: a job with no slot needs none for them. */
+#define WAKE_PASSIVE (WAKE_CHANGED | WAKE_STOP)
+
+#define MAX_PREPARED_WAKEUPS 16
+
+typedef struct Wakeup
+{
+	JobKey key;
+	Oid owner;
+	int64 parent;
+	bool may_wait;
+	int flags;
+	Span tasks;
+	TimestampTz due;
+	SubTransactionId subxact;	   /* the first to ask for anything */
+	SubTransactionId stop_subxact; /* the first to stop or purge */
+} Wakeup;
+
+typedef struct Prepared
+{
+	TransactionId xid; /* invalid: unused */
+	int count;		   /* -1: unknown */
+	Wakeup wakeups[MAX_PREPARED_WAKEUPS];
+} Prepared;
+
+static List *pending;	   /* of Wakeup, in TopTransactionContext */
+static Prepared *prepared; /* shared */
+
+/* Finished ones stay until wakeup_finish_prepared, hence the room to spare. */
+#define NPREPARED (2 * max_prepared_xacts)
+
+static Wakeup *
+wakeup_find(int64 job)
+{
+	for (int i = list_length(pending) - 1; i >= 0; i--)
+		if (((Wakeup *) list_nth(pending, i))->key.id == job)
+			return list_nth(pending, i);
+	return NULL;
+}
+
+static Wakeup *
+wakeup_for(const Job *job)
+{
+	JobKey key = shared_key(job->id);
+	Wakeup *wakeup = wakeup_find(job->id);
+	MemoryContext outer;
+
+	if (wakeup && job_key_equal(&wakeup->key, &key))
+		return wakeup;
+
+	outer = MemoryContextSwitchTo(TopTransactionContext);
+	wakeup = palloc(sizeof(Wakeup));
+	*wakeup = (Wakeup){.key = key,
+					   .owner = job->owner,
+					   .parent = job->parent,
+					   .may_wait = !job->atomic,
+					   .tasks = {PG_INT64_MAX, 0},
+					   .due = NEVER,
+					   .subxact = GetCurrentSubTransactionId()};
+	pending = lappend(pending, wakeup);
+	MemoryContextSwitchTo(outer);
+	return wakeup;
+}
+
+void
+wakeup_job(const Job *job, int flags)
+{
+	Wakeup *wakeup = wakeup_for(job);
+
+	if ((flags & (WAKE_STOP | WAKE_PURGE)) && !wakeup->stop_subxact)
+		wakeup->stop_subxact = GetCurrentSubTransactionId();
+	wakeup->flags |= flags;
+}
+
+/* These tasks need a worker. */
+void
+wakeup_tasks(const Job *job, int64 first, int64 last)
+{
+	Wakeup *wakeup = wakeup_for(job);
+
+	wakeup->flags |= WAKE_TASKS;
+	wakeup->tasks.first = Min(wakeup->tasks.first, first);
+	wakeup->tasks.last = Max(wakeup->tasks.last, last);
+}
+
+/* A task is delayed until then. */
+void
+wakeup_at(const Job *job, TimestampTz due)
+{
+	Wakeup *wakeup = wakeup_for(job);
+
+	wakeup->flags |= WAKE_TIMER;
+	wakeup->due = Min(wakeup->due, due);
+}
+
+/* Has this transaction done anything to the job that workers cannot see yet? */
+bool
+wakeup_is_pending(int64 job)
+{
+	return wakeup_find(job) != NULL;
+}
+
+static JobSlot *
+wakeup_slot(const Wakeup *wakeup)
+{
+	JobSlot *slot = slot_find(&wakeup->key);
+	JobKey parent_key = wakeup->key;
+	JobSlot *parent;
+
+	if (slot || (wakeup->flags & ~WAKE_PASSIVE) == 0)
+		return slot;
+
+	slot = slot_create(&wakeup->key, wakeup->owner, false);
+	if (!slot)
+	{
+		shared->overflow = true;
+		shared_wake_launcher();
+		return NULL;
+	}
+
+	slot->may_wait = wakeup->may_wait;
+
+	/* Otherwise the first worker finds the parent. */
+	parent_key.id = wakeup->parent;
+	parent = slot_find(&parent_key);
+	if (parent)
+		slot_adopt(parent, slot);
+	return slot;
+}
+
+/* Reaches the descendants that this transaction could not see, too. */
+static void
+wakeup_family(JobSlot *head, int flags)
+{
+	dlist_iter iter;
+
+	dlist_foreach (iter, &shared->slots)
+	{
+		JobSlot *slot = head->nchildren > 0 ? slot_of(iter) : head;
+
+		if (slot_descends(slot, head))
+		{
+			slot->changed = ++shared->clock;
+			slot->retry_at = 0;
+			if (flags & WAKE_STOP)
+				crew_stop(slot, STOP_CANCEL);
+			crew_wake(slot, INT_MAX);
+		}
+		if (head->nchildren == 0)
+			break;
+	}
+	shared_wake_launcher();
+}
+
+/* A job with no slot has waiters too. */
+static void
+wakeup_waiters(const JobKey *key)
+{
+	JobSlot stand_in = {.key = *key};
+
+	shared_wake_waiters(&stand_in);
+}
+
+static void
+wakeup_deliver(const Wakeup *wakeup)
+{
+	JobSlot *slot = wakeup_slot(wakeup);
+
+	if (wakeup->flags & WAKE_CHANGED)
+		wakeup_waiters(&wakeup->key);
+	if (!slot)
+		return;
+
+	if (wakeup->flags & WAKE_CHANGED)
+		wakeup_family(slot, wakeup->flags);
+	if (wakeup->flags & WAKE_PURGE)
+		slot->errand = ERRAND_PURGE;
+	if (wakeup->flags & WAKE_SETTLE)
+		slot->unsettled = true;
+	if (wakeup->flags & WAKE_RESCAN)
+		slot_rescan(slot);
+	if (wakeup->flags & WAKE_TASKS)
+		spans_add(&slot->unread, wakeup->tasks);
+	if (wakeup->due < slot->timer)
+	{
+		slot->timer = wakeup->due;
+		shared_wake_launcher();
+	}
+	if ((wakeup->flags & (WAKE_SETTLE | WAKE_RESCAN | WAKE_TASKS)) &&
+		(slot->active || slot_is_stale(slot)))
+		crew_muster(slot);
+}
+
+static void
+wakeup_commit(void)
+{
+	ListCell *cell;
+
+	shared_lock();
+	foreach (cell, pending)
+		wakeup_deliver(lfirst(cell));
+	shared_unlock();
+}
+
+/* The entry for a transaction: the one that it has, or a new one. */
+static Prepared *
+prepared_enter(TransactionId xid)
+{
+	Prepared *entry = NULL;
+
+	for (int i = 0; i < NPREPARED; i++)
+	{
+		if (prepared[i].xid == xid)
+			return &prepared[i];
+		if (!TransactionIdIsValid(prepared[i].xid))
+			entry = &prepared[i];
+	}
+	if (entry)
+	{
+		entry->xid = xid;
+		entry->count = -1;
+	}
+	return entry;
+}
+
+/* Before PREPARE, while it can still fail. */
+static void
+wakeup_prepare(void)
+{
+	TransactionId xid = GetTopTransactionId();
+	Prepared *entry;
+
+	wakeup_finish_prepared();
+	shared_lock();
+	entry = prepared_enter(xid);
+	if (entry && list_length(pending) <= MAX_PREPARED_WAKEUPS)
+	{
+		entry->count = list_length(pending);
+		for (int i = 0; i < entry->count; i++)
+			entry->wakeups[i] = *(Wakeup *) list_nth(pending, i);
+	}
+	shared_unlock();
+
+	if (!entry)
+		ereport(ERROR, errcode(ERRCODE_OUT_OF_MEMORY),
+				errmsg("maximum number of prepared transactions reached"),
+				errhint("Increase max_prepared_transactions."));
+}
+
+/* For a transaction that may have been prepared before the server started. */
+void
+wakeup_watch_prepared(TransactionId xid)
+{
+	shared_lock();
+	prepared_enter(xid);
+	shared_unlock();
+}
+
+/* Delivers the wakeups of prepared transactions that have committed. */
+void
+wakeup_finish_prepared(void)
+{
+	for (int i = 0; i < NPREPARED; i++)
+	{
+		Prepared *entry = &prepared[i];
+		TransactionId xid = entry->xid;
+		bool committed;
+
+		if (!TransactionIdIsValid(xid) || TransactionIdIsInProgress(xid))
+			continue;
+		committed = TransactionIdDidCommit(xid);
+
+		shared_lock();
+		if (entry->xid == xid)
+		{
+			for (int j = 0; committed && j < entry->count; j++)
+				wakeup_deliver(&entry->wakeups[j]);
+			if (committed && entry->count < 0)
+			{
+				shared->sweep_wanted = true;
+				shared_wake_launcher();
+			}
+			entry->xid = InvalidTransactionId;
+		}
+		shared_unlock();
+	}
+}
+
+static void
+wakeup_on_xact(XactEvent event, void *arg)
+{
+	if (pending == NIL || event == XACT_EVENT_PRE_COMMIT)
+		return;
+
+	if (event == XACT_EVENT_PRE_PREPARE)
+		wakeup_prepare();
+	else if (event == XACT_EVENT_COMMIT)
+		wakeup_commit();
+	pending = NIL;
+}
+
+/* Whatever has an id as high as the aborted subtransaction's ran inside it. */
+static void
+wakeup_on_subxact(SubXactEvent event, SubTransactionId aborted,
+				  SubTransactionId parent, void *arg)
+{
+	ListCell *cell;
+
+	if (event != SUBXACT_EVENT_ABORT_SUB)
+		return;
+
+	foreach (cell, pending)
+	{
+		Wakeup *wakeup = lfirst(cell);
+
+		if (wakeup->subxact >= aborted)
+			pending = foreach_delete_current(pending, cell);
+		else if (wakeup->stop_subxact >= aborted)
+		{
+			wakeup->flags &= ~(WAKE_STOP | WAKE_PURGE);
+			wakeup->stop_subxact = InvalidSubTransactionId;
+		}
+	}
+}
+
+void
+wakeup_init(void)
+{
+	RegisterXactCallback(wakeup_on_xact, NULL);
+	RegisterSubXactCallback(wakeup_on_subxact, NULL);
+}
+
+Size
+wakeup_shmem_size(void)
+{
+	return mul_size(NPREPARED + 1, sizeof(Prepared));
+}
+
+void
+wakeup_shmem_init(void *space)
+{
+	prepared = space;
+}

@@ -1,0 +1,335 @@
+/*
+ * worker.c
+ *		The process that runs the tasks of one job.
+ *
+ * It is connected as the job's owner and serves no other job, so nothing that
+ * it holds can leak.  Between tasks it does the job's chores: it makes delayed
+ * tasks ready, and ends the job when nothing is left.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "postmaster/interrupt.h"
+#include "storage/ipc.h"
+#include "utils/memutils.h"
+
+#include "engine/attempt.h"
+#include "engine/casualty.h"
+#include "engine/crew.h"
+#include "engine/dispatch.h"
+#include "engine/guard.h"
+#include "engine/identity.h"
+#include "engine/lifecycle.h"
+#include "engine/load.h"
+#include "engine/notice.h"
+#include "engine/outcome.h"
+#include "engine/process.h"
+#include "engine/stop.h"
+#include "engine/transaction.h"
+#include "engine/worker.h"
+#include "errcodes.h"
+
+/* How long a worker with nothing to do stays, unless its process is needed. */
+#define LINGER_MS 1000
+#define LINGER_OPEN_MS 60000
+
+#define MAX_MISFIRES 3
+#define MISFIRE_DELAY_MS 100
+
+static Worker *me;
+static bool logged_in;
+
+/* Would another try give the same error? */
+static bool
+is_permanent(int code)
+{
+	switch (ERRCODE_TO_CATEGORY(code))
+	{
+		case ERRCODE_INSUFFICIENT_RESOURCES:
+		case ERRCODE_OPERATOR_INTERVENTION:
+		case ERRCODE_SYSTEM_ERROR:
+			return false;
+		default:
+			return code != ERRCODE_LOCK_NOT_AVAILABLE;
+	}
+}
+
+/* We died outside any task.  The next worker might too, so it must not hurry. */
+static void
+worker_misfire(JobSlot *slot, const Note *error)
+{
+	int delay = MISFIRE_DELAY_MS << Min(slot->misfires, 7);
+
+	slot->note = *error;
+	slot->retry_at = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), delay);
+	if (++slot->misfires >= MAX_MISFIRES && !logged_in &&
+		is_permanent(error->code) && slot->errand == ERRAND_NONE)
+		slot->errand = ERRAND_FAIL;
+}
+
+/* By now the last transaction is over, so another worker may take our task. */
+static void
+worker_exit(int code, Datum arg)
+{
+	const Note *error = notice_last_error();
+	JobSlot *slot = me->slot;
+	Note cause;
+
+	if (stop_reason() == STOP_TIMEOUT)
+		note_set(&cause, ERRCODE_QUERY_CANCELED, OUTCOME_TIMED_OUT);
+	else
+	{
+		cause.code = ERRCODE_FANOUT_INTERRUPTED;
+		snprintf(cause.message, NOTE_SIZE, "the task was interrupted: %s",
+				 error->code ? error->message : "its worker exited");
+	}
+
+	/* From here on the slot is not ours to mark. */
+	casualty_mark(me, 0);
+	pqsignal(SIGQUIT, SignalHandlerForCrashExit);
+
+	LWLockReleaseAll();
+	shared_lock();
+	if (me->running && stop_reason() != STOP_CANCEL)
+		casualty_add(slot, me->running, &cause);
+	else if (code != 0 && !me->running && error->code != ERRCODE_ADMIN_SHUTDOWN)
+		worker_misfire(slot, error);
+	if (code != 0 && !me->running)
+		slot_rescan(slot);
+	slot->unsettled |= me->state != WORKER_IDLE && !slot->open;
+	crew_leave(me);
+	shared_unlock();
+}
+
+/* Returns false if the launcher has given up on this process. */
+static bool
+worker_attach(int index)
+{
+	uint32 generation;
+
+	memcpy(&generation, MyBgworkerEntry->bgw_extra, sizeof(generation));
+
+	shared_lock();
+	if (shared->workers[index].generation == generation)
+	{
+		me = &shared->workers[index];
+		me->proc = MyProc;
+	}
+	shared_unlock();
+
+	if (!me)
+		return false;
+	on_shmem_exit(worker_exit, 0);
+	stop_attach(me);
+	return true;
+}
+
+/* Takes one of a job's chores, which only one worker should do. */
+static bool
+worker_claim_timer(TimestampTz now)
+{
+	bool due;
+
+	shared_lock();
+	due = me->slot->timer <= now;
+	if (due)
+		me->slot->timer = NEVER;
+	shared_unlock();
+	return due;
+}
+
+static bool
+worker_should_leave(void)
+{
+	JobSlot *slot = me->slot;
+	bool leave;
+
+	if (slot->errand != ERRAND_NONE)
+		return true;
+	if (me->state != WORKER_BUSY)
+		return me->dismissed;
+	if (slot->surplus == 0)
+		return false;
+
+	shared_lock();
+	leave = slot->surplus > 0;
+	if (leave)
+	{
+		slot->surplus--;
+		slot->unsettled = !slot->open;
+		me->dismissed = true;
+		crew_set_state(me, WORKER_IDLE);
+	}
+	shared_unlock();
+	return leave;
+}
+
+/* Needs the lock. */
+static bool
+worker_may_sit(void)
+{
+	JobSlot *slot = me->slot;
+
+	return slot->busy + slot->waiting < crew_limit(slot) && crew_has_seat(slot);
+}
+
+/* The next task, with a seat to run it in; or else no seat. */
+static bool
+worker_next_task(const Job *job, Ticket *ticket)
+{
+	JobSlot *slot = me->slot;
+	bool found;
+
+	dispatch_refill(me, job);
+	if (me->state == WORKER_BUSY && dispatch_next(me, ticket))
+		return true;
+
+	shared_lock();
+	if (me->state == WORKER_BUSY)
+	{
+		crew_set_state(me, WORKER_IDLE);
+		slot->unsettled |= !slot->open;
+		slot->surplus = Max(0, slot->surplus - 1);
+		if (slot->open)
+			shared_wake_waiters(slot);
+	}
+	found = worker_may_sit() && dispatch_next(me, ticket);
+	if (found)
+	{
+		crew_set_state(me, WORKER_BUSY);
+		if (!slot->crew->climb.watched)
+			shared_wake_launcher();
+		slot->crew->climb.watched = true;
+	}
+	shared_unlock();
+	return found;
+}
+
+static void
+worker_settle(const Job *job)
+{
+	transaction_begin();
+	lifecycle_settle(job->id);
+	transaction_commit();
+}
+
+/* Sleeps until there is work.  Returns false if none came. */
+static bool
+worker_sleep(void)
+{
+	JobSlot *slot = me->slot;
+	TimestampTz until =
+		TimestampTzPlusMilliseconds(GetCurrentTimestamp(),
+									slot->open ? LINGER_OPEN_MS : LINGER_MS);
+	bool flushed = false;
+	bool woken;
+
+	pgstat_report_activity(STATE_IDLE, NULL);
+	while (me->asleep && !me->dismissed && GetCurrentTimestamp() < until)
+	{
+		/* Statistics that are not due yet go out after a quiet moment. */
+		long pending_ms = pgstat_report_stat(flushed);
+
+		flushed = pending_ms > 0;
+		process_sleep_until(
+			flushed
+				? Min(until, TimestampTzPlusMilliseconds(GetCurrentTimestamp(),
+														 LINGER_MS))
+				: until);
+		process_handle_signals();
+	}
+
+	shared_lock();
+	woken = !me->asleep;
+	me->asleep = false;
+	me->dismissed |= !woken;
+	shared_unlock();
+	return woken;
+}
+
+/* There was no task to be had.  Returns false when it is time to leave. */
+static bool
+worker_idle(const Load *load)
+{
+	JobSlot *slot = me->slot;
+	TimestampTz now = GetCurrentTimestamp();
+	bool more;
+	bool settle;
+
+	shared_lock();
+	slot->misfires = 0;
+	more = load_is_stale(load, slot) || slot->timer <= now ||
+		   (crew_backlog(slot) > 0 && worker_may_sit());
+	settle = !more && !slot->crew->reader && crew_has_chores(slot, now);
+	if (settle)
+		slot->unsettled = false;
+	me->asleep = !more && !settle;
+	shared_unlock();
+
+	if (settle)
+		worker_settle(load->job);
+	return more || settle || worker_sleep();
+}
+
+/* One turn of the main loop.  Returns false when it is time to leave. */
+static bool
+worker_turn(Load *load)
+{
+	JobSlot *slot = me->slot;
+	Ticket ticket;
+
+	process_handle_signals();
+	if (load_is_stale(load, slot) && !load_job(load, me))
+		return false;
+	if (worker_should_leave())
+		return false;
+
+	if (slot->timer != NEVER && slot->timer <= GetCurrentTimestamp() &&
+		worker_claim_timer(GetCurrentTimestamp()))
+		outcome_release_due(load->job);
+
+	if (!worker_next_task(load->job, &ticket))
+		return worker_idle(load);
+
+	/* A commit may have changed the job and added this task in one go. */
+	dispatch_release(me, load_is_stale(load, slot) ||
+							 !attempt_run(me, load, &ticket));
+	pgstat_report_stat(false);
+	return true;
+}
+
+void
+fanout_worker_main(Datum arg)
+{
+	MemoryContext context =
+		AllocSetContextCreate(TopMemoryContext, "pg_fanout task",
+							  ALLOCSET_DEFAULT_SIZES);
+	Load load = {0};
+	bool active;
+
+	notice_redirect();
+	if (!worker_attach(DatumGetInt32(arg)))
+		return;
+	pqsignal(SIGHUP, SignalHandlerForConfigReload);
+	BackgroundWorkerUnblockSignals();
+
+	identity_connect(me->slot->key.database, me->slot->owner, me->can_login);
+	MemoryContextSwitchTo(context);
+	active = load_job(&load, me);
+	if (active)
+		identity_assume(load.job);
+	logged_in = true;
+	guard_install();
+
+	shared_lock();
+	crew_set_state(me, WORKER_IDLE);
+	shared_unlock();
+
+	while (active)
+	{
+		MemoryContextSwitchTo(context);
+		MemoryContextReset(context);
+		active = worker_turn(&load);
+	}
+}

@@ -1,0 +1,13 @@
+/*
+ * kinds.h
+ *		The kinds of job.
+ */
+#ifndef FANOUT_KINDS_H
+#define FANOUT_KINDS_H
+
+#include "engine/kind.h"
+
+extern const Kind submit_kind;
+extern const Kind for_each_kind;
+
+#endif

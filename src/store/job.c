@@ -1,0 +1,253 @@
+/*
+ * job.c
+ *		The table of jobs.
+ */
+#include "postgres.h"
+
+#include "common/hashfn.h"
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "utils/builtins.h"
+
+#include "store/job.h"
+#include "store/table.h"
+
+#define FIELD(name) offsetof(Job, name)
+
+static const Column columns[] = {
+	REQUIRED(INT64, Job, id),			REQUIRED(INT32, Job, owner),
+	REQUIRED(INT32, Job, database),		REQUIRED(CHAR, Job, state),
+	REQUIRED(BOOL, Job, atomic),		NULLABLE(INT64, Job, parent),
+	NULLABLE(INT64, Job, parent_task),	NULLABLE(COUNT, Job, tasks),
+	REQUIRED(INT64, Job, submitted_at), NULLABLE(INT64, Job, resumed_at),
+	NULLABLE(INT64, Job, started_at),	NULLABLE(INT64, Job, finished_at),
+	NULLABLE(INT32, Job, workers),		NULLABLE(INT32, Job, retries),
+	NULLABLE(INT32, Job, priority),		NULLABLE(COUNT, Job, max_failures),
+	NULLABLE(INTERVAL, Job, timeout),	REQUIRED(TEXT, Job, kind),
+	NULLABLE(TEXT, Job, name),			NULLABLE(TEXT, Job, fingerprint),
+	NULLABLE(TEXT, Job, claim),			NULLABLE(TEXT, Job, statement),
+	NULLABLE(VARLENA, Job, types),		NULLABLE(VARLENA, Job, spec),
+	REQUIRED(VARLENA, Job, session),	FAILURE_COLUMNS(Job),
+};
+
+static Table jobs = TABLE("job", columns);
+
+/* Tells one CREATE EXTENSION from the next, whose job ids start again. */
+Oid
+job_store(void)
+{
+	return table_oid(&jobs);
+}
+
+int64
+job_next_id(void)
+{
+	static Oid sequence;
+
+	return store_next_value("job_id", &sequence);
+}
+
+/* Work that was cloned or restored does not go on by itself. */
+static Job *
+job_localize(Job *job)
+{
+	if (job_is_active(job) && job->database != MyDatabaseId)
+		job->state = JOB_PAUSED;
+	return job;
+}
+
+static Job *
+job_first(Scan *scan)
+{
+	Job *job = palloc(sizeof(Job));
+
+	return scan_first(scan, job) ? job_localize(job) : NULL;
+}
+
+static List *
+job_list(Scan *scan, int limit)
+{
+	List *list = NIL;
+	Job job;
+
+	while (list_length(list) < limit && scan_next(scan, &job))
+		list = lappend(list, memcpy(palloc(sizeof(Job)), job_localize(&job),
+									sizeof(Job)));
+	scan_end(scan);
+	return list;
+}
+
+static void
+scan_by_id(Scan *scan, int64 id)
+{
+	scan_begin(scan, &jobs, ForwardScanDirection);
+	scan_where_id(scan, FIELD(id), id);
+}
+
+static void
+scan_by_owner(Scan *scan, ScanDirection direction, size_t field,
+			  const char *value, Oid owner)
+{
+	scan_begin(scan, &jobs, direction);
+	scan_where(scan, field, BTEqualStrategyNumber, CStringGetTextDatum(value));
+	scan_where(scan, FIELD(owner), BTEqualStrategyNumber,
+			   ObjectIdGetDatum(owner));
+}
+
+/* Task 0 stands for all tasks. */
+static void
+scan_by_parent(Scan *scan, ScanDirection direction, int64 parent, int64 task)
+{
+	scan_begin(scan, &jobs, direction);
+	scan_where_id(scan, FIELD(parent), parent);
+	if (task)
+		scan_where_id(scan, FIELD(parent_task), task);
+}
+
+void
+job_delete(int64 id)
+{
+	Scan scan;
+
+	scan_by_id(&scan, id);
+	scan_remove(&scan, 1);
+}
+
+/* Returns NULL for a job that was dropped, too. */
+Job *
+job_find(int64 id)
+{
+	Scan scan;
+	Job *job;
+
+	scan_by_id(&scan, id);
+	job = job_first(&scan);
+	return job && job->state != JOB_DROPPED ? job : NULL;
+}
+
+/* As job_find, and the job is ours to change until the transaction ends. */
+Job *
+job_lock(int64 id)
+{
+	Job *job = job_find(id);
+
+	if (!job || !table_lock(&jobs, job) || job->state == JOB_DROPPED)
+		return NULL;
+	return job_localize(job);
+}
+
+/* The newest of that name. */
+Job *
+job_find_named(const char *name, Oid owner)
+{
+	Scan scan;
+
+	scan_by_owner(&scan, BackwardScanDirection, FIELD(name), name, owner);
+	return job_first(&scan);
+}
+
+/* What no other job of the owner's may have at the same time, or NULL. */
+static char *
+job_claim(const Job *job)
+{
+	if (!job_is_unfinished(job))
+		return NULL;
+	if (job->name)
+		return psprintf("name %s", job->name);
+	return job->parent ? NULL : job->fingerprint;
+}
+
+/*
+ * The job that has this claim, after waiting for any transaction that is taking
+ * or giving it up.
+ */
+static Job *
+job_find_claimant(const char *claim, Oid owner)
+{
+	Scan scan;
+
+	scan_by_owner(&scan, ForwardScanDirection, FIELD(claim), claim, owner);
+	scan_await_writers(&scan);
+	return job_first(&scan);
+}
+
+/*
+ * Inserts a new job, or updates a locked one.  If another job has its claim,
+ * returns that one instead.  A short lock keeps two submitters from both finding
+ * the claim free, which the unique index would answer less helpfully.
+ */
+Job *
+job_save(Job *job)
+{
+	char *claim = job_claim(job);
+	bool contested = claim && !job->claim;
+	uint32 hash = contested ? string_hash(claim, strlen(claim) + 1) : 0;
+	Job *rival = NULL;
+
+	if (contested)
+	{
+		LockDatabaseObject(job_store(), hash, 0, ExclusiveLock);
+		rival = job_find_claimant(claim, job->owner);
+	}
+	if (!rival)
+	{
+		job->claim = claim;
+		if (ItemPointerIsValid(&job->tid))
+			table_change(&jobs, job);
+		else
+			table_add(&jobs, job);
+	}
+	if (contested)
+		UnlockDatabaseObject(job_store(), hash, 0, ExclusiveLock);
+	return rival;
+}
+
+List *
+job_list_twins(const char *fingerprint, Oid owner)
+{
+	Scan scan;
+
+	scan_by_owner(&scan, ForwardScanDirection, FIELD(fingerprint), fingerprint,
+				  owner);
+	return job_list(&scan, INT_MAX);
+}
+
+List *
+job_list_children(int64 parent, int64 task)
+{
+	Scan scan;
+
+	scan_by_parent(&scan, ForwardScanDirection, parent, task);
+	return job_list(&scan, INT_MAX);
+}
+
+/* By the stored state: cloned and restored jobs come back as paused. */
+List *
+job_list_in_state(JobState state, int64 after, int limit)
+{
+	Scan scan;
+
+	scan_begin(&scan, &jobs, ForwardScanDirection);
+	scan_where(&scan, FIELD(state), BTEqualStrategyNumber,
+			   CharGetDatum((char) state));
+	scan_where(&scan, FIELD(id), BTGreaterStrategyNumber, Int64GetDatum(after));
+	return job_list(&scan, limit);
+}
+
+/* Starts from the newest child, which is the likeliest to be unfinished. */
+bool
+job_has_unfinished_child(int64 parent, int64 task)
+{
+	bool found = false;
+	Scan scan;
+
+	scan_by_parent(&scan, BackwardScanDirection, parent, task);
+	while (!found && scan_next(&scan, NULL))
+	{
+		Job child = {.state = DatumGetChar(scan_column(&scan, FIELD(state)))};
+
+		found = job_is_unfinished(&child);
+	}
+	scan_end(&scan);
+	return found;
+}

@@ -1,0 +1,197 @@
+/*
+ * scan.c
+ *		Index scans of our tables.
+ *
+ * A scan sees everything committed before it and everything that this
+ * transaction has written, whatever the isolation level.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "access/xact.h"
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "utils/fmgroids.h"
+#include "utils/rel.h"
+#include "utils/snapmgr.h"
+
+#include "store/table.h"
+
+static AttrNumber
+field_column(const Table *table, size_t field)
+{
+	for (int i = 0; i < table->ncolumns; i++)
+		if (table->columns[i].offset == field)
+			return (AttrNumber) (i + 1);
+	elog(ERROR, "table \"%s\" has no field at %zu", table->name, field);
+}
+
+static RegProcedure
+comparison(ColumnType type, StrategyNumber strategy)
+{
+	static const RegProcedure int32s[] = {F_INT4LT, F_INT4LE, F_INT4EQ,
+										  F_INT4GE, F_INT4GT};
+	static const RegProcedure int64s[] = {F_INT8LT, F_INT8LE, F_INT8EQ,
+										  F_INT8GE, F_INT8GT};
+
+	if (type == COLUMN_INT32)
+		return int32s[strategy - BTLessStrategyNumber];
+	if (type == COLUMN_INT64)
+		return int64s[strategy - BTLessStrategyNumber];
+	Assert(strategy == BTEqualStrategyNumber);
+	return type == COLUMN_CHAR ? F_CHAREQ : F_TEXTEQ;
+}
+
+static bool
+index_serves(const TableIndex *index, const Scan *scan)
+{
+	bool covered = !index->only_if;
+	int position = 0;
+
+	for (int i = 0; i < scan->nkeys; i++)
+	{
+		AttrNumber column = scan->keys[i].sk_attno;
+
+		if (i > 0 && column != scan->keys[i - 1].sk_attno)
+			position++;
+		if (position == index->nkeys || index->keys[position] != column)
+			return false;
+		covered |= column == index->only_if;
+	}
+	return covered && index->valid;
+}
+
+static void
+scan_open(Scan *scan, Snapshot dirty)
+{
+	Table *table = scan->table;
+
+	scan->heap = table_use(table, AccessShareLock);
+	for (int i = 0; i < table->nindexes && !scan->index; i++)
+		if (index_serves(&table->indexes[i], scan))
+			scan->index = index_open(table->indexes[i].oid, AccessShareLock);
+	if (!scan->index)
+		elog(ERROR, "table \"%s\" lacks an index", table->name);
+
+	CommandCounterIncrement();
+	scan->snapshot = RegisterSnapshot(GetLatestSnapshot());
+	scan->desc = systable_beginscan_ordered(scan->heap, scan->index,
+											dirty ? dirty : scan->snapshot,
+											scan->nkeys, scan->keys);
+}
+
+void
+scan_begin(Scan *scan, Table *table, ScanDirection direction)
+{
+	scan->table = table;
+	scan->direction = direction;
+	scan->nkeys = 0;
+	scan->index = NULL;
+}
+
+/* Columns are named by the offsets of their fields. */
+void
+scan_where(Scan *scan, size_t field, StrategyNumber strategy, Datum value)
+{
+	AttrNumber column = field_column(scan->table, field);
+
+	Assert(scan->nkeys < lengthof(scan->keys));
+	ScanKeyInit(&scan->keys[scan->nkeys++], column, strategy,
+				comparison(scan->table->columns[column - 1].type, strategy),
+				value);
+}
+
+void
+scan_where_id(Scan *scan, size_t field, int64 id)
+{
+	scan_where(scan, field, BTEqualStrategyNumber, Int64GetDatum(id));
+}
+
+/* Waits until no other transaction is writing the first row of a new scan. */
+void
+scan_await_writers(const Scan *scan)
+{
+	for (;;)
+	{
+		Scan probe = *scan;
+		SnapshotData dirty = {.snapshot_type = SNAPSHOT_DIRTY};
+		TransactionId writer = InvalidTransactionId;
+
+		scan_open(&probe, &dirty);
+		if (scan_next(&probe, NULL))
+			writer = TransactionIdIsValid(dirty.xmin) ? dirty.xmin : dirty.xmax;
+		scan_end(&probe);
+		if (!TransactionIdIsValid(writer))
+			return;
+		XactLockTableWait(writer, NULL, NULL, XLTW_None);
+	}
+}
+
+/* With a NULL row, nothing is decoded: scan_column reads single columns. */
+bool
+scan_next(Scan *scan, void *row)
+{
+	CHECK_FOR_INTERRUPTS();
+	if (!scan->index)
+		scan_open(scan, NULL);
+	scan->tuple = systable_getnext_ordered(scan->desc, scan->direction);
+	if (scan->tuple && row)
+		row_decode(scan->table, scan->heap, scan->tuple, row);
+	return scan->tuple != NULL;
+}
+
+/* A column of the current row, or 0 for NULL. */
+Datum
+scan_column(Scan *scan, size_t field)
+{
+	bool null;
+
+	return heap_getattr(scan->tuple, field_column(scan->table, field),
+						RelationGetDescr(scan->heap), &null);
+}
+
+/* Keeps the table's lock, so that the rows stay where they were seen. */
+void
+scan_end(Scan *scan)
+{
+	if (!scan->index)
+		return;
+	systable_endscan_ordered(scan->desc);
+	UnregisterSnapshot(scan->snapshot);
+	index_close(scan->index, AccessShareLock);
+	table_close(scan->heap, NoLock);
+}
+
+/* This and the next two end the scan. */
+bool
+scan_first(Scan *scan, void *row)
+{
+	bool found = scan_next(scan, row);
+
+	scan_end(scan);
+	return found;
+}
+
+int64
+scan_count(Scan *scan)
+{
+	int64 count = 0;
+
+	while (scan_next(scan, NULL))
+		count++;
+	scan_end(scan);
+	return count;
+}
+
+/* Removes at most "limit" rows, and returns how many it met. */
+int64
+scan_remove(Scan *scan, int64 limit)
+{
+	int64 count = 0;
+
+	for (; count < limit && scan_next(scan, NULL); count++)
+		table_remove(scan->table, &scan->tuple->t_self);
+	scan_end(scan);
+	return count;
+}

@@ -1,0 +1,82 @@
+/*
+ * store.c
+ *		Finding the extension's tables in the current database.
+ */
+#include "postgres.h"
+
+#include "access/genam.h"
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_extension.h"
+#include "commands/sequence.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/rel.h"
+
+#include "store/store.h"
+#include "store/table.h"
+
+/* The catalog has a handful of rows: reading it beats opening its index. */
+static char *
+installed_version(void)
+{
+	Relation catalog = table_open(ExtensionRelationId, AccessShareLock);
+	SysScanDesc scan =
+		systable_beginscan(catalog, InvalidOid, false, NULL, 0, NULL);
+	char *version = NULL;
+	HeapTuple tuple;
+
+	while (!version && (tuple = systable_getnext(scan)) != NULL)
+	{
+		Form_pg_extension form = (Form_pg_extension) GETSTRUCT(tuple);
+		bool null;
+
+		if (namestrcmp(&form->extname, "pg_fanout") == 0)
+			version = TextDatumGetCString(
+				heap_getattr(tuple, Anum_pg_extension_extversion,
+							 RelationGetDescr(catalog), &null));
+	}
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	return version;
+}
+
+/*
+ * Does this database have the extension, in the library's version?  Another
+ * version is reported at elevel.
+ */
+bool
+store_exists(int elevel)
+{
+	char *version = installed_version();
+
+	if (version && strcmp(version, FANOUT_VERSION) != 0)
+	{
+		ereport(elevel, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("extension \"pg_fanout\" is at version %s, but its "
+					   "library is at version %s",
+					   version, FANOUT_VERSION),
+				errhint("Run ALTER EXTENSION pg_fanout UPDATE."));
+		return false;
+	}
+	return version != NULL;
+}
+
+void
+store_require(void)
+{
+	if (!store_exists(ERROR))
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+				errmsg("extension \"pg_fanout\" does not exist"));
+}
+
+/* nextval(), whatever the caller's privileges. */
+int64
+store_next_value(const char *sequence, Oid *cached)
+{
+	if (get_rel_relkind(*cached) != RELKIND_SEQUENCE)
+		*cached =
+			get_relname_relid(sequence, get_namespace_oid(STORE_SCHEMA, false));
+	return nextval_internal(*cached, false);
+}

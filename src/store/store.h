@@ -1,0 +1,30 @@
+/*
+ * store.h
+ *		What all our tables have in common.
+ */
+#ifndef FANOUT_STORE_H
+#define FANOUT_STORE_H
+
+/* An error, as a task or a job keeps it.  No error has a zero code. */
+typedef struct Failure
+{
+	int code;
+	char *message;
+	char *detail;
+	char *hint;
+	char *context;
+} Failure;
+
+static inline int
+sqlstate_pack(const char *code)
+{
+	if (strlen(code) != 5)
+		return ERRCODE_INTERNAL_ERROR;
+	return MAKE_SQLSTATE(code[0], code[1], code[2], code[3], code[4]);
+}
+
+extern bool store_exists(int elevel);
+extern void store_require(void);
+extern int64 store_next_value(const char *sequence, Oid *cached);
+
+#endif
