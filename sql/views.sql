@@ -42,7 +42,7 @@ FROM fanout_store.own_job j
 CROSS JOIN (SELECT oid FROM pg_database WHERE datname = current_database()) d
 LEFT JOIN LATERAL fanout_store.progress(j.id) p ON true;
 
-CREATE VIEW fanout.tasks WITH (security_barrier) AS
+CREATE VIEW fanout_store.any_task AS
 SELECT t.job, t.id, coalesce(t.label, fanout_store.label(t.args)) AS label,
        CASE WHEN t.state = 'f' THEN 'failed'
             WHEN t.state = 'k' THEN 'skipped'
@@ -56,12 +56,15 @@ SELECT t.job, t.id, coalesce(t.label, fanout_store.label(t.args)) AS label,
        t.error_code, t.error_message, t.error_detail, t.error_hint, t.error_context, t.notices
 FROM fanout_store.task t
 LEFT JOIN fanout_store.workers() w ON (w.job, w.task) = (t.job, t.id)
-WHERE t.job IN (SELECT id FROM fanout_store.own_job)
 UNION ALL
 SELECT h.job, h.id, coalesce(h.label, fanout_store.label(h.args)), 'succeeded', h.attempts, NULL,
        h.rows, h.started_at, h.finished_at, NULL, NULL, NULL, NULL, NULL, h.notices
-FROM fanout_store.history h
-WHERE h.job IN (SELECT id FROM fanout_store.own_job);
+FROM fanout_store.history h;
+
+-- The planner would flatten a UNION ALL right under the barrier.
+CREATE VIEW fanout.tasks WITH (security_barrier) AS
+SELECT * FROM fanout_store.any_task
+WHERE job IN (SELECT id FROM fanout_store.own_job);
 
 CREATE VIEW fanout.workers AS
 SELECT pid, job, task, since, wait_event, pg_blocking_pids(pid) AS blocked_by

@@ -20,10 +20,7 @@ def test_hidden_commit_fails_the_task(db):
     job = db.submit(COMMITTING)
     with raises("2D000", hint=HINT):
         db.wait(job)
-    job = db.for_each("VALUES ('SELECT work(1); COMMIT')")
-    with raises("2D000", hint=HINT):
-        db.wait(job)
-    job = db.for_each("VALUES ('VACUUM done')")
+    job = db.for_each("VALUES ('REINDEX SCHEMA public')")
     with raises("25001", hint=HINT):
         db.wait(job)
     assert db.done() == []

@@ -116,8 +116,13 @@ def test_rows_as_statements(db):
 
 
 def test_bad_row_as_statement_fails_alone(db):
-    job = db.for_each("VALUES ('SELEC 1'), ('SELECT work(2)')")
-    with raises("42601", "SELEC 1"):
+    with raises("42601", "SELEC"):
+        db.for_each("VALUES ('SELEC 1'), ('SELECT work(2)')")
+    db.run("CREATE TEMP TABLE broken ()")
+    with raises("0A000", "temporary"):
+        db.for_each("VALUES ('TRUNCATE broken')")
+    job = db.for_each("VALUES ('TABLE missing'), ('SELECT work(2)')")
+    with raises("42P01", "TABLE missing"):
         db.wait(job)
     assert db.task_states(job) == ["failed", "succeeded"]
 

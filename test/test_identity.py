@@ -117,7 +117,9 @@ def test_nothing_reaches_the_next_job(db):
         current_setting('app.secret', true),
         (SELECT count(*) FROM pg_prepared_statements),
         (SELECT count(*) FROM postgres_fdw_get_connections()),
-        pg_advisory_unlock(5)""") == "(,0,0,f)"
+        (SELECT count(*) FROM pg_locks
+         WHERE locktype = 'advisory' AND pid = pg_backend_pid())""") == (
+        "(,0,0,0)")
 
 
 @pytest.mark.parametrize("atomic", [True, False])

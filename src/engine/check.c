@@ -175,7 +175,7 @@ check_words(const char *text, int offset)
 }
 
 /* Returns the RawStmts of a script. */
-List *
+static List *
 check_syntax(const char *text, bool atomic)
 {
 	ErrorContextCallback callback = {error_context_stack, point_into_statement,
@@ -200,8 +200,16 @@ check_syntax(const char *text, bool atomic)
 	return statements;
 }
 
+/* For SQL whose tables need not exist yet. */
+void
+check_text(const char *text, bool atomic)
+{
+	check_syntax(text, atomic);
+	check_words(text, 0);
+}
+
 /* Returns the rewritten Queries of one statement. */
-List *
+static List *
 check_analyze(RawStmt *statement, const char *text, const Oid *types,
 			  int nparams)
 {

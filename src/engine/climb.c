@@ -194,12 +194,12 @@ climb_step(Climb *climb, double rate)
 static void
 climb_blind(Climb *climb, int64 elapsed_ms)
 {
-	int patience = climb->target < Max(FEW_TASKS, 2 * count_cores())
-					   ? FEW_TASKS_MS
-					   : MORE_TASKS_MS;
+	bool few = climb->target < Max(FEW_TASKS, 2 * count_cores());
+	int off_core = climb->sleeping + (few ? climb->contended : 0);
 
-	if (elapsed_ms >= patience && climb->workers == climb->target &&
-		climb->from_workers == 0 && climb->sleeping * 4 >= climb->samples * 3)
+	if (elapsed_ms >= (few ? FEW_TASKS_MS : MORE_TASKS_MS) &&
+		climb->workers == climb->target && climb->from_workers == 0 &&
+		off_core * 4 >= climb->samples * 3)
 		climb->target = Min(climb->target * 2, climb->ceiling);
 }
 

@@ -38,7 +38,7 @@ static const Setting settings[] = {
 	SETTING(workers, INT4OID, 1, PG_INT32_MAX, 0),
 	SETTING(retries, INT4OID, 0, PG_INT32_MAX - 1, 0),
 	SETTING(timeout, INTERVALOID, 1, MAX_MICROSECONDS, 0),
-	SETTING(priority, INT4OID, -100, 100, 0),
+	SETTING(priority, INT4OID, -10, 10, 0),
 	SETTING(max_failures, INT8OID, 0, PG_INT64_MAX, NO_COUNT),
 };
 

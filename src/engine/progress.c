@@ -76,10 +76,10 @@ slot_waiting_for(const JobSlot *slot)
 	if (slot->misfires > 0 && slot->busy == 0)
 		return psprintf("a worker: the last one failed: %s",
 						note_failure(&slot->note).message);
-	if (all_wait_for_locks(slot))
-		return "locks: see blocked_by in fanout.workers";
 	if (shortage == SHORTAGE_NONE)
 		shortage = children_shortage(slot);
+	if (shortage == SHORTAGE_NONE && all_wait_for_locks(slot))
+		return "locks: see blocked_by in fanout.workers";
 	if (shortage != SHORTAGE_NONE || slot->busy > 0)
 		return shortage_text(shortage);
 	if (crew_backlog(slot) > 0)

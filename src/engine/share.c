@@ -21,19 +21,29 @@
 
 /*
  * A task that calls fanout.wait keeps its process.  If such tasks had all the
- * processes, nothing could run what they wait for.  So jobs that may wait leave
- * this many free, their children that may wait one less, and so on.
+ * processes, nothing could run what they wait for.  So jobs that may wait get
+ * half of them, and then one for each further level of nesting.  While nothing
+ * does wait, they get all but a few.
  */
 #define SPARE_PROCESSES 2
+#define CALM_MS 200
+
+/* The processes of jobs that may wait. */
+typedef struct Stack
+{
+	int processes;
+	int levels; /* one more than the greatest depth among them */
+} Stack;
 
 typedef struct Deal
 {
 	TimestampTz now;
 	int capacity; /* processes that we may have */
+	int waiting;  /* those among them whose task waits */
 	int size;	  /* workers that may run tasks */
 	int left;
-	Shortage shortage;			   /* what keeps the size from being larger */
-	int may_wait[SPARE_PROCESSES]; /* processes of such jobs, to each depth */
+	Shortage shortage; /* what keeps the size from being larger */
+	Stack stack;
 } Deal;
 
 /* max_worker_processes, less the processes that are not our workers. */
@@ -47,7 +57,7 @@ share_capacity(void)
 		PGPROC *proc = GetPGProcByNumber(i);
 
 		if (proc->procgloballist == &ProcGlobal->bgworkerFreeProcs &&
-			proc->pid != 0)
+			proc->procLatch.owner_pid != 0)
 			capacity--;
 	}
 	for (int i = 0; i < max_worker_processes; i++)
@@ -71,6 +81,13 @@ count_workers(const JobSlot *slot, WorkerState state)
 	return count;
 }
 
+/* Has the job changed while its workers were at their tasks? */
+static bool
+slot_needs_reading(const JobSlot *slot)
+{
+	return slot->crew && slot->loaded > 0 && slot_is_stale(slot);
+}
+
 /* Workers that the job could keep at work, apart from those that wait. */
 static int
 slot_demand(const JobSlot *slot, TimestampTz now)
@@ -85,6 +102,8 @@ slot_demand(const JobSlot *slot, TimestampTz now)
 
 	demand = holding + crew_backlog(slot) + (slot->timer <= now);
 	demand = Min(demand, crew_limit(slot) - waiting);
+	if (slot_needs_reading(slot))
+		return Max(demand, holding + 1);
 	return demand > 0 ? demand : crew_has_chores(slot, now);
 }
 
@@ -97,27 +116,38 @@ slot_root(JobSlot *slot)
 }
 
 static void
-deal_count_may_wait(Deal *deal, const JobSlot *slot, int processes)
+stack_add(Stack *stack, const JobSlot *slot, int processes)
 {
-	if (slot->may_wait)
-		for (int depth = slot->depth; depth < SPARE_PROCESSES; depth++)
-			deal->may_wait[depth] += processes;
+	if (!slot->may_wait || processes == 0)
+		return;
+	stack->processes += processes;
+	stack->levels = Max(stack->levels, slot->depth + 1);
+}
+
+static bool
+stack_has_room(const Stack *stack, const Deal *deal, const JobSlot *slot)
+{
+	if (!slot->may_wait || slot->depth >= stack->levels ||
+		stack->processes < deal->capacity / 2)
+		return true;
+	return deal->waiting == 0 &&
+		   stack->processes < deal->capacity - SPARE_PROCESSES &&
+		   TimestampDifferenceExceeds(slot->created_at, deal->now, CALM_MS);
 }
 
 /* What keeps the job from one more worker, whatever is left of the pool. */
 static Shortage
 deal_obstacle(const Deal *deal, const JobSlot *slot)
 {
+	/* The limits may have changed, and it takes a worker to read them. */
+	if (slot_needs_reading(slot) && slot->share <= slot->busy)
+		return SHORTAGE_NONE;
+
 	for (const JobSlot *job = slot; job; job = job->parent)
 		if (job->limit > 0 && job->family_share >= job->limit)
 			return SHORTAGE_FAMILY;
-
-	if (slot->may_wait)
-		for (int depth = slot->depth; depth < SPARE_PROCESSES; depth++)
-			if (deal->may_wait[depth] >=
-				Max(depth + 1, deal->capacity - SPARE_PROCESSES + depth))
-				return SHORTAGE_PROCESSES;
-	return SHORTAGE_NONE;
+	return stack_has_room(&deal->stack, deal, slot) ? SHORTAGE_NONE
+													: SHORTAGE_PROCESSES;
 }
 
 /* Since when a job has had a claim to the next turn. */
@@ -170,7 +200,7 @@ deal_one(Deal *deal, List *slots)
 	best->share++;
 	for (JobSlot *job = best; job; job = job->parent)
 		job->family_share++;
-	deal_count_may_wait(deal, best, 1);
+	stack_add(&deal->stack, best, 1);
 	deal->left--;
 	return true;
 }
@@ -184,8 +214,6 @@ deal_begin(Deal *deal, int reserved, TimestampTz now)
 	dlist_iter iter;
 
 	*deal = (Deal){.now = now, .capacity = share_capacity() - reserved};
-	processes = deal->capacity;
-
 	dlist_foreach (iter, &shared->slots)
 	{
 		JobSlot *slot = slot_of(iter);
@@ -194,12 +222,13 @@ deal_begin(Deal *deal, int reserved, TimestampTz now)
 		slot->demand = slot_demand(slot, now);
 		slot->share = slot->family_share = 0;
 		slot->shortage = SHORTAGE_NONE;
-		processes -= waiting;
-		deal_count_may_wait(deal, slot, waiting);
+		deal->waiting += waiting;
+		stack_add(&deal->stack, slot, waiting);
 		if (slot->demand > 0 || slot->crew)
 			slots = lappend(slots, slot);
 	}
 
+	processes = deal->capacity - deal->waiting;
 	deal->size = deal->left = Min(processes, fanout_max_workers);
 	deal->shortage =
 		processes < fanout_max_workers ? SHORTAGE_PROCESSES : SHORTAGE_POOL;
@@ -248,21 +277,17 @@ dismiss_idlers(int count)
 	}
 }
 
-/* A job that may wait gets a new process only while the spare ones remain. */
+/* The shares are what jobs should have; this goes by what they still hold. */
 static bool
 may_start(const Deal *deal, const JobSlot *slot)
 {
-	Deal actual = {.capacity = deal->capacity};
-	JobSlot alone = {.may_wait = slot->may_wait, .depth = slot->depth};
+	Stack stack = {0};
 
 	for (int i = 0; i < max_worker_processes; i++)
-	{
-		const Worker *worker = &shared->workers[i];
-
-		if (worker->state != WORKER_FREE && !worker->asleep)
-			deal_count_may_wait(&actual, worker->slot, 1);
-	}
-	return deal_obstacle(&actual, &alone) == SHORTAGE_NONE;
+		if (shared->workers[i].state != WORKER_FREE &&
+			!shared->workers[i].asleep)
+			stack_add(&stack, shared->workers[i].slot, 1);
+	return stack_has_room(&stack, deal, slot);
 }
 
 /*

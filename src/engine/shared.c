@@ -125,6 +125,7 @@ slot_create(const JobKey *key, Oid owner, bool ancestor)
 					  .timer = NEVER,
 					  .casualties = casualty_any(key),
 					  .served_at = GetCurrentTimestamp()};
+	slot->created_at = slot->served_at;
 	dlist_push_tail(&shared->slots, &slot->node);
 	shared->nslots++;
 	return slot;

@@ -116,6 +116,7 @@ typedef struct JobSlot
 	Errand errand;
 
 	/* The launcher's */
+	TimestampTz created_at;
 	TimestampTz served_at; /* when it last gained or lost its crew */
 	int demand;
 	int share;

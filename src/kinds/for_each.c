@@ -55,7 +55,7 @@ keys_receive(TupleTableSlot *slot, DestReceiver *self)
 	outer = MemoryContextSwitchTo(keys->submission->context);
 	task.args = arguments_pack(keys->codec, slot->tts_values, slot->tts_isnull);
 	if (!job->statement)
-		check_syntax(arguments_label(task.args), job->atomic);
+		check_text(arguments_label(task.args), job->atomic);
 	MemoryContextSwitchTo(outer);
 
 	submit_task(keys->submission, &task);

@@ -71,12 +71,24 @@ store_require(void)
 				errmsg("extension \"pg_fanout\" does not exist"));
 }
 
+/* Callers have no privileges on the schema, and need none. */
+Oid
+store_relation(const char *name)
+{
+	Oid relid = get_relname_relid(name, get_namespace_oid(STORE_SCHEMA, false));
+
+	if (!OidIsValid(relid))
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
+				errmsg("relation \"%s.%s\" does not exist", STORE_SCHEMA,
+					   name));
+	return relid;
+}
+
 /* nextval(), whatever the caller's privileges. */
 int64
 store_next_value(const char *sequence, Oid *cached)
 {
 	if (get_rel_relkind(*cached) != RELKIND_SEQUENCE)
-		*cached =
-			get_relname_relid(sequence, get_namespace_oid(STORE_SCHEMA, false));
+		*cached = store_relation(sequence);
 	return nextval_internal(*cached, false);
 }

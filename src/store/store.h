@@ -25,6 +25,7 @@ sqlstate_pack(const char *code)
 
 extern bool store_exists(int elevel);
 extern void store_require(void);
+extern Oid store_relation(const char *name);
 extern int64 store_next_value(const char *sequence, Oid *cached);
 
 #endif

@@ -10,11 +10,9 @@
 #include "access/heapam.h"
 #include "access/tableam.h"
 #include "access/xact.h"
-#include "catalog/namespace.h"
 #include "catalog/pg_am.h"
 #include "storage/bufmgr.h"
 #include "utils/inval.h"
-#include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
@@ -80,13 +78,10 @@ table_look_up(Table *table, LOCKMODE mode)
 	for (;;)
 	{
 		uint64 invalidations = SharedInvalidMessageCounter;
-		RangeVar name = {.type = T_RangeVar,
-						 .schemaname = STORE_SCHEMA,
-						 .relname = unconstify(char *, table->name)};
 		Relation heap;
 
 		store_require();
-		heap = table_openrv(&name, mode);
+		heap = table_open(store_relation(table->name), mode);
 		if (RelationGetNumberOfAttributes(heap) != table->ncolumns)
 			elog(ERROR, "table \"%s\" has been altered", table->name);
 		table_describe(table, heap);
