@@ -30,7 +30,10 @@ case ${1:-} in
 build) wanted= ;;
 test) wanted="python3-psycopg python3-pytest python3-pytest-xdist" ;;
 lint) wanted="python3-psycopg clang-format clang-tidy flake8 mypy shellcheck" ;;
-bench) wanted="python3-psycopg" ;;
+bench)
+    wanted="python3-psycopg"
+    command -v npm >/dev/null || wanted="$wanted nodejs npm"
+    ;;
 *)
     echo "usage: $0 build|test|lint|bench" >&2
     exit 2
