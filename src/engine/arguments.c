@@ -183,7 +183,7 @@ codec_write(Codec *codec, void *arg)
 ArrayType *
 arguments_pack(Codec *codec, const Datum *values, const bool *nulls)
 {
-	Packing packing = {values, nulls};
+	Packing packing = {.values = values, .nulls = nulls};
 	int first = 1;
 
 	if (codec->count == 0)
@@ -232,7 +232,8 @@ arguments_unpack(Codec *codec, ArrayType *args)
 
 	params = makeParamList(count);
 	for (int i = 0; i < count; i++)
-		params->params[i] = (ParamExternData){texts[i], nulls[i]};
+		params->params[i] =
+			(ParamExternData){.value = texts[i], .isnull = nulls[i]};
 
 	if (codec->needs_snapshot)
 		PushActiveSnapshot(GetTransactionSnapshot());

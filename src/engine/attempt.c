@@ -227,8 +227,8 @@ static void
 attempt_review(Worker *me, const Job *job, int64 id, const Failure *casualty)
 {
 	static const Failure unknown =
-		{ERRCODE_FANOUT_INTERRUPTED,
-		 "the task was interrupted: the server stopped"};
+		{.code = ERRCODE_FANOUT_INTERRUPTED,
+		 .message = "the task was interrupted: the server stopped"};
 	Task task;
 
 	transaction_begin();

@@ -114,7 +114,7 @@ climb_sample(Crew *crew, TimestampTz now)
 			continue;
 
 		/* Not all code reports what it waits for. */
-		class = worker->proc->wait_event_info & 0xFF000000;
+		class = worker_wait_class(worker);
 		climb->samples++;
 		if (class == PG_WAIT_LOCK || class == PG_WAIT_LWLOCK)
 			climb->contended++;

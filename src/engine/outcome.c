@@ -235,8 +235,9 @@ outcome_count(Worker *me, const Job *job, Task *task)
 		return 0;
 	if (code == ERRCODE_FANOUT_CRASHED)
 		task->failure =
-			(Failure){ERRCODE_FANOUT_INTERRUPTED,
-					  "the task was interrupted: its process crashed"};
+			(Failure){.code = ERRCODE_FANOUT_INTERRUPTED,
+					  .message =
+						  "the task was interrupted: its process crashed"};
 
 	if (policy.atomic && crew_is_too_large(me, code))
 		return 0;

@@ -33,19 +33,16 @@ shortage_text(Shortage shortage)
 static bool
 all_wait_for_locks(const JobSlot *slot)
 {
-	dlist_iter iter;
+	int blocked = 0;
 
-	if (slot->busy == 0)
-		return false;
-	dlist_foreach (iter, &slot->crew->workers)
+	for (int i = 0; i < max_worker_processes; i++)
 	{
-		Worker *worker = worker_of(iter);
+		Worker *worker = &shared->workers[i];
 
-		if (worker->state == WORKER_BUSY &&
-			(worker->proc->wait_event_info & 0xFF000000) != PG_WAIT_LOCK)
-			return false;
+		blocked += worker->state == WORKER_BUSY && worker->slot == slot &&
+				   worker_wait_class(worker) == PG_WAIT_LOCK;
 	}
-	return true;
+	return blocked > 0 && blocked == slot->busy;
 }
 
 /* What the server is short of, for any of the job's descendants. */

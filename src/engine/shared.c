@@ -184,7 +184,8 @@ note_failure(const Note *note)
 	int length = pg_encoding_verifymbstr(GetDatabaseEncoding(), note->message,
 										 (int) strlen(note->message));
 
-	return (Failure){note->code, pnstrdup(note->message, length)};
+	return (Failure){.code = note->code,
+					 .message = pnstrdup(note->message, length)};
 }
 
 void

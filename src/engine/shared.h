@@ -230,6 +230,13 @@ slot_is_stale(const JobSlot *slot)
 	return slot->loaded < slot->changed;
 }
 
+/* PG_WAIT_LOCK and so on, or 0. */
+static inline uint32
+worker_wait_class(const Worker *worker)
+{
+	return worker->proc->wait_event_info & 0xFF000000;
+}
+
 #define slot_of(iter) dlist_container(JobSlot, node, (iter).cur)
 #define worker_of(iter) dlist_container(Worker, node, (iter).cur)
 

@@ -31,18 +31,18 @@ typedef enum ColumnType
 
 typedef struct Column
 {
-	ColumnType type;
 	size_t offset;
+	ColumnType type;
 	bool nullable; /* a zero field is NULL */
 } Column;
 
 #define REQUIRED(type, row, field)                                             \
 	{                                                                          \
-		COLUMN_##type, offsetof(row, field), false                             \
+		offsetof(row, field), COLUMN_##type, false                             \
 	}
 #define NULLABLE(type, row, field)                                             \
 	{                                                                          \
-		COLUMN_##type, offsetof(row, field), true                              \
+		offsetof(row, field), COLUMN_##type, true                              \
 	}
 #define FAILURE_COLUMNS(row)                                                   \
 	NULLABLE(SQLSTATE, row, failure.code),                                     \
