@@ -3,7 +3,8 @@ SRCS := $(sort $(shell find src -name '*.c'))
 HDRS := $(sort $(shell find src -name '*.h'))
 
 # The install script is these files, joined in this order.
-SCHEMA := $(addprefix sql/, store.sql jobs.sql control.sql views.sql)
+SCHEMA := $(addprefix sql/, store.sql jobs.sql control.sql views.sql \
+	queue.sql grants.sql)
 
 MODULE_big = pg_fanout
 OBJS = $(SRCS:.c=.o)

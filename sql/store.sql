@@ -7,6 +7,7 @@
 CREATE SCHEMA fanout_store;
 
 CREATE SEQUENCE fanout_store.job_id;
+CREATE SEQUENCE fanout_store.task_id;   -- for jobs that are open
 
 CREATE TABLE fanout_store.job (
     id            bigint PRIMARY KEY,
@@ -16,6 +17,7 @@ CREATE TABLE fanout_store.job (
     database      oid NOT NULL,
     state         "char" NOT NULL,      -- see JobState
     atomic        boolean NOT NULL,
+    own_table     boolean NOT NULL,     -- its tasks are in task_<id>
     parent        bigint,
     parent_task   bigint,
     tasks         bigint,               -- NULL: more may come
@@ -38,6 +40,7 @@ CREATE TABLE fanout_store.job (
     types         regtype[],            -- of the statement's parameters
     spec          jsonb,                -- whatever else the kind must remember
     session       text[] NOT NULL,      -- the submitter's settings
+    grantees      regrole[],            -- who else may add tasks
 
     error_code    text,
     error_message text,
@@ -58,16 +61,21 @@ CREATE TABLE fanout_store.task (
     args          text[],
     state         "char",               -- see TaskState; NULL: ready
     ran           boolean,              -- only its children are left to do
+    reported      boolean,              -- wait has raised its failure
+    phase         integer,              -- a follow-up of the work, as a callback
     attempts      integer,
     errors        integer,              -- attempts that used up a retry
     setbacks      integer,              -- attempts that were not its fault
     crashes       integer,              -- attempts that took the server down
     due           timestamptz,
+    chain         bigint,               -- hash of what it is ordered by
+    token         bigint,               -- hash of what it is unique by
     rows          bigint,
     started_at    timestamptz,
     finished_at   timestamptz,
     label         text,                 -- NULL: made from args
     notices       text[],
+    cause         text[],               -- the error that a follow-up is about
 
     error_code    text,
     error_message text,
@@ -77,6 +85,8 @@ CREATE TABLE fanout_store.task (
     PRIMARY KEY (job, id)
 );
 CREATE INDEX ON fanout_store.task (job, state, due, id) WHERE state IS NOT NULL;
+CREATE INDEX ON fanout_store.task (job, chain, id) WHERE chain IS NOT NULL;
+CREATE INDEX ON fanout_store.task (job, token) WHERE token IS NOT NULL;
 
 -- Tasks that have succeeded.  A worker appends to a lane that is its own while
 -- it lives, and each row carries the lane's totals so far.  The last rows of
@@ -97,6 +107,10 @@ CREATE TABLE fanout_store.history (
     PRIMARY KEY (job, lane, lane_tasks)
 );
 
+-- Rows die in these as fast as tasks run, and vacuum has to keep up.
+ALTER TABLE fanout_store.task SET (autovacuum_vacuum_cost_delay = 0);
+ALTER TABLE fanout_store.history SET (autovacuum_vacuum_cost_delay = 0);
+
 -- A job that uses unlogged tables has a row in both.  A crash takes the canary.
 CREATE TABLE fanout_store.unlogged_use (job bigint NOT NULL);
 CREATE INDEX ON fanout_store.unlogged_use (job);
@@ -114,6 +128,19 @@ BEGIN
             HINT = 'Use the functions in schema fanout.';
     END IF;
     RETURN NULL;
+END $$;
+
+-- For src/store/task.c alone.
+CREATE FUNCTION fanout_store.create_task_table(name name, tablespace name) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET default_tablespace = '' SET client_min_messages = warning AS $$
+BEGIN
+    PERFORM set_config('default_tablespace', tablespace, true);
+    EXECUTE format('CREATE TABLE fanout_store.%1$I (LIKE fanout_store.task INCLUDING INDEXES) '
+                   'INHERITS (fanout_store.task) WITH (autovacuum_vacuum_cost_delay = 0); '
+                   'CREATE TRIGGER refuse_write '
+                   'BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON fanout_store.%1$I '
+                   'EXECUTE FUNCTION fanout_store.refuse_write()', name);
 END $$;
 
 -- Only a restore inserts jobs with SQL.

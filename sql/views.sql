@@ -4,6 +4,9 @@
 CREATE FUNCTION fanout_store.label(args text[])
 RETURNS text IMMUTABLE STRICT PARALLEL SAFE LANGUAGE c AS 'MODULE_PATHNAME', 'fanout_label';
 
+CREATE FUNCTION fanout_store.job_state(state "char", database oid)
+RETURNS text STABLE STRICT PARALLEL SAFE LANGUAGE c AS 'MODULE_PATHNAME', 'fanout_job_state';
+
 CREATE FUNCTION fanout_store.progress(
     job bigint, OUT tasks bigint, OUT succeeded bigint, OUT failed bigint, OUT skipped bigint,
     OUT pending bigint, OUT rows bigint, OUT workers integer, OUT eta interval,
@@ -20,15 +23,7 @@ WHERE state <> 'x' AND pg_has_role(owner::oid, 'USAGE');
 
 CREATE VIEW fanout.jobs AS
 SELECT j.id, j.name, j.kind, j.owner, j.parent,
-       CASE WHEN j.state IN ('p', 'r') AND j.database <> d.oid THEN 'paused'
-            WHEN j.state = 'p' THEN 'pending'
-            WHEN j.state = 'r' THEN 'running'
-            WHEN j.state = 'z' THEN 'paused'
-            WHEN j.state = 's' THEN 'succeeded'
-            WHEN j.state = 'f' THEN 'failed'
-            WHEN j.state = 'c' THEN 'cancelled'
-       END AS state,
-       j.statement, j.atomic,
+       fanout_store.job_state(j.state, j.database) AS state, j.statement, j.atomic,
        jsonb_strip_nulls(jsonb_build_object(
            'workers', j.workers, 'retries', j.retries, 'timeout', j.timeout,
            'priority', j.priority, 'max_failures', j.max_failures)) AS settings,
@@ -39,7 +34,6 @@ SELECT j.id, j.name, j.kind, j.owner, j.parent,
        p.eta, p.waiting_for, j.submitted_at, j.started_at, j.finished_at,
        j.error_message AS error, j.error_code
 FROM fanout_store.own_job j
-CROSS JOIN (SELECT oid FROM pg_database WHERE datname = current_database()) d
 LEFT JOIN LATERAL fanout_store.progress(j.id) p ON true;
 
 CREATE VIEW fanout_store.any_task AS
@@ -50,7 +44,8 @@ SELECT t.job, t.id, coalesce(t.label, fanout_store.label(t.args)) AS label,
             WHEN w.pid IS NOT NULL THEN 'running'
             ELSE 'pending'
        END AS state,
-       coalesce(t.attempts, 0) + (w.pid IS NOT NULL AND t.state IS NULL)::integer AS attempts,
+       coalesce(t.attempts, 0) +
+           (w.pid IS NOT NULL AND t.state IS NULL AND t.phase IS NULL)::integer AS attempts,
        CASE WHEN t.state = 'd' THEN t.due END AS next_attempt_at,
        t.rows, coalesce(w.since, t.started_at) AS started_at, t.finished_at,
        t.error_code, t.error_message, t.error_detail, t.error_hint, t.error_context, t.notices
@@ -69,7 +64,3 @@ WHERE job IN (SELECT id FROM fanout_store.own_job);
 CREATE VIEW fanout.workers AS
 SELECT pid, job, task, since, wait_event, pg_blocking_pids(pid) AS blocked_by
 FROM fanout_store.workers();
-
--- USAGE on the schema is the one privilege that a role needs.
-GRANT SELECT ON fanout.jobs, fanout.tasks, fanout.workers TO PUBLIC;
-GRANT EXECUTE ON ALL ROUTINES IN SCHEMA fanout, fanout_store TO PUBLIC;

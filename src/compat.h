@@ -22,6 +22,12 @@ settings_list(int *count)
 }
 
 static inline bool
+tablespace_permits(Oid tablespace, Oid role, AclMode mode)
+{
+	return pg_tablespace_aclcheck(tablespace, role, mode) == ACLCHECK_OK;
+}
+
+static inline bool
 database_permits(Oid database, Oid role, AclMode mode)
 {
 	return pg_database_aclcheck(database, role, mode) == ACLCHECK_OK;

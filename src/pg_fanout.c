@@ -25,5 +25,6 @@ _PG_init(void)
 
 	kind_register(&submit_kind);
 	kind_register(&for_each_kind);
+	kind_register(&queue_kind);
 	engine_init();
 }

@@ -161,11 +161,44 @@ arguments_codec(const Oid *types, int count)
 	return codec;
 }
 
+/* A NULL pointer is a NULL element. */
+ArrayType *
+arguments_from_strings(const char *const *strings, int count)
+{
+	Datum *texts = palloc(count * sizeof(Datum));
+	bool *nulls = palloc(count);
+	int first = 1;
+
+	for (int i = 0; i < count; i++)
+	{
+		nulls[i] = !strings[i];
+		texts[i] = nulls[i] ? 0 : CStringGetTextDatum(strings[i]);
+	}
+	return construct_md_array(texts, nulls, 1, &count, &first, TEXTOID, -1,
+							  false, TYPALIGN_INT);
+}
+
+char **
+arguments_to_strings(ArrayType *args)
+{
+	char **strings;
+	Datum *texts;
+	bool *nulls;
+	int count;
+
+	deconstruct_array(args, TEXTOID, -1, false, TYPALIGN_INT, &texts, &nulls,
+					  &count);
+	strings = palloc(count * sizeof(char *));
+	for (int i = 0; i < count; i++)
+		strings[i] = nulls[i] ? NULL : TextDatumGetCString(texts[i]);
+	return strings;
+}
+
 typedef struct Packing
 {
 	const Datum *values;
 	const bool *nulls;
-	Datum *texts;
+	const char **strings;
 } Packing;
 
 static void
@@ -175,72 +208,66 @@ codec_write(Codec *codec, void *arg)
 
 	for (int i = 0; i < codec->count; i++)
 		if (!packing->nulls[i])
-			packing->texts[i] = CStringGetTextDatum(
+			packing->strings[i] =
 				OutputFunctionCall(&codec->converters[i].output,
-								   packing->values[i]));
+								   packing->values[i]);
 }
 
 ArrayType *
 arguments_pack(Codec *codec, const Datum *values, const bool *nulls)
 {
-	Packing packing = {.values = values, .nulls = nulls};
-	int first = 1;
+	Packing packing = {values, nulls, palloc0(codec->count * sizeof(char *))};
 
 	if (codec->count == 0)
 		return NULL;
-	packing.texts = palloc(codec->count * sizeof(Datum));
 	codec_convert(codec, codec_write, &packing);
-	return construct_md_array(packing.texts, unconstify(bool *, nulls), 1,
-							  &codec->count, &first, TEXTOID, -1, false,
-							  TYPALIGN_INT);
+	return arguments_from_strings(packing.strings, codec->count);
 }
 
-/* The parameters come in with their text as their value. */
+typedef struct Unpacking
+{
+	char **strings;
+	ParamListInfo params;
+} Unpacking;
+
 static void
 codec_read(Codec *codec, void *arg)
 {
-	ParamListInfo params = arg;
+	Unpacking *unpacking = arg;
 
 	for (int i = 0; i < codec->count; i++)
 	{
 		Converter *converter = &codec->converters[i];
-		ParamExternData *param = &params->params[i];
+		char *string = unpacking->strings[i];
 
-		param->ptype = converter->type;
-		param->pflags = PARAM_FLAG_CONST;
-		if (!param->isnull)
-			param->value = InputFunctionCall(&converter->input,
-											 TextDatumGetCString(param->value),
-											 converter->io_param, -1);
+		unpacking->params->params[i] =
+			(ParamExternData){string
+								  ? InputFunctionCall(&converter->input, string,
+													  converter->io_param, -1)
+								  : 0,
+							  !string, PARAM_FLAG_CONST, converter->type};
 	}
 }
 
 ParamListInfo
 arguments_unpack(Codec *codec, ArrayType *args)
 {
-	ParamListInfo params;
-	Datum *texts;
-	bool *nulls;
-	int count;
+	Unpacking unpacking;
 
 	if (!args)
 		return NULL;
-	deconstruct_array(args, TEXTOID, -1, false, TYPALIGN_INT, &texts, &nulls,
-					  &count);
-	if (count != codec->count)
-		elog(ERROR, "task has %d arguments, not %d", count, codec->count);
-
-	params = makeParamList(count);
-	for (int i = 0; i < count; i++)
-		params->params[i] =
-			(ParamExternData){.value = texts[i], .isnull = nulls[i]};
+	if (ARR_DIMS(args)[0] != codec->count)
+		elog(ERROR, "task has %d arguments, not %d", ARR_DIMS(args)[0],
+			 codec->count);
+	unpacking =
+		(Unpacking){arguments_to_strings(args), makeParamList(codec->count)};
 
 	if (codec->needs_snapshot)
 		PushActiveSnapshot(GetTransactionSnapshot());
-	codec_convert(codec, codec_read, params);
+	codec_convert(codec, codec_read, &unpacking);
 	if (codec->needs_snapshot)
 		PopActiveSnapshot();
-	return params;
+	return unpacking.params;
 }
 
 /* In a worker, whose job's types never change. */
@@ -267,18 +294,16 @@ arguments_of(const Job *job, const Task *task)
 char *
 arguments_label(ArrayType *args)
 {
+	int count = args ? ARR_DIMS(args)[0] : 0;
 	StringInfoData label;
-	Datum *texts;
-	bool *nulls;
-	int count;
+	char **strings;
 
-	if (!args)
+	if (count == 0)
 		return NULL;
-	deconstruct_array(args, TEXTOID, -1, false, TYPALIGN_INT, &texts, &nulls,
-					  &count);
+	strings = arguments_to_strings(args);
 	initStringInfo(&label);
 	for (int i = 0; i < count; i++)
 		appendStringInfo(&label, "%s%s", i > 0 ? ", " : "",
-						 nulls[i] ? "NULL" : TextDatumGetCString(texts[i]));
+						 strings[i] ? strings[i] : "NULL");
 	return count > 1 ? psprintf("(%s)", label.data) : label.data;
 }

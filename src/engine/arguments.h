@@ -19,6 +19,8 @@ extern ArrayType *arguments_pack(Codec *codec, const Datum *values,
 								 const bool *nulls);
 extern ParamListInfo arguments_unpack(Codec *codec, ArrayType *args);
 extern ParamListInfo arguments_of(const Job *job, const Task *task);
+extern ArrayType *arguments_from_strings(const char *const *strings, int count);
+extern char **arguments_to_strings(ArrayType *args);
 extern char *arguments_label(ArrayType *args);
 
 #endif

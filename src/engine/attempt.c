@@ -15,12 +15,14 @@
 #include "jit/jit.h"
 #include "miscadmin.h"
 #include "tcop/tcopprot.h"
+#include "utils/fmgrprotos.h"
 #include "utils/guc.h"
 #include "utils/portal.h"
 #include "utils/snapmgr.h"
 
 #include "engine/attempt.h"
 #include "engine/casualty.h"
+#include "engine/dispatch.h"
 #include "engine/guard.h"
 #include "engine/notice.h"
 #include "engine/outcome.h"
@@ -49,11 +51,25 @@ session_reset(void)
 	transaction_commit();
 }
 
+/* Those of the last attempt, and of its follow-ups. */
+static void
+attempt_keep_notices(Task *task)
+{
+	ArrayType *notices = notice_collect();
+
+	if (!task->phase || !task->notices)
+		task->notices = notices;
+	else if (notices)
+		task->notices = DatumGetArrayTypeP(
+			DirectFunctionCall2(array_cat, PointerGetDatum(task->notices),
+								PointerGetDatum(notices)));
+}
+
 /* In a transaction, with the task's row deleted or locked. */
 static void
 attempt_succeed(Attempt *attempt)
 {
-	attempt->task.notices = notice_collect();
+	attempt_keep_notices(&attempt->task);
 	outcome_succeed(attempt->worker, attempt->load->job, &attempt->task,
 					attempt->has_children);
 }
@@ -107,7 +123,7 @@ attempt_run_loose(Attempt *attempt, const Kind *kind)
 	if (task_lock(job, task->id, task))
 	{
 		task->rows = rows;
-		attempt->has_children |= task->attempts > 1;
+		attempt->has_children |= task->attempts > 1 && !task->phase;
 		attempt_succeed(attempt);
 	}
 	transaction_commit();
@@ -147,54 +163,50 @@ failure_from_error(const ErrorData *error, const Policy *policy)
 		failure = (Failure){.code = ERRCODE_QUERY_CANCELED,
 							.message = OUTCOME_TIMED_OUT,
 							.context = error->context};
-	else if (policy->atomic &&
-			 (failure.code == ERRCODE_INVALID_TRANSACTION_TERMINATION ||
-			  failure.code == ERRCODE_ACTIVE_SQL_TRANSACTION))
+	else if (policy->atomic && statement_wanted_to_commit(failure.code))
 		failure.hint = STATEMENT_ATOMIC_HINT;
 	else if (failure.code == 0)
 		failure.code = ERRCODE_RAISE_EXCEPTION;
 	return failure;
 }
 
-/* Returns false if the attempt was called off, and is not to count. */
-static bool
+static void
 attempt_fail(Attempt *attempt, const ErrorData *error)
 {
 	const Job *job = attempt->load->job;
 	Failure failure = failure_from_error(error, &attempt->policy);
-	bool counts = stop_reason() != STOP_CANCEL;
-	Task task;
+	Task *task = &attempt->task;
+	Task tried = *task;
 
 	session_reset();
 	transaction_begin();
-	if (task_lock(job, attempt->task.id, &task) &&
-		task_needs_worker(task.state))
+	if (task_lock(job, task->id, task) && task_needs_worker(task->state))
 	{
-		if (counts)
+		/* An attempt that was called off does not count. */
+		if (stop_reason() != STOP_CANCEL)
 		{
-			task.attempts = attempt->task.attempts;
-			task.started_at = attempt->task.started_at;
-			task.notices = notice_collect();
-			outcome_fail(attempt->worker, job, &task, &failure);
+			task->attempts = tried.attempts;
+			task->started_at = tried.started_at;
+			attempt_keep_notices(task);
+			outcome_fail(attempt->worker, job, task, &failure);
 		}
-		else if (task.state == TASK_STARTED)
+		else if (task->state == TASK_STARTED)
 		{
-			task.state = TASK_READY;
-			task_save(job, &task);
+			task->state = TASK_READY;
+			task_save(job, task);
 		}
 	}
 	transaction_commit();
 	attempt_mark(attempt->worker, 0);
-	return counts;
 }
 
-static bool
+static void
 attempt_execute(Attempt *attempt)
 {
 	const Kind *kind = kind_of(attempt->load->job);
 	ErrorData *volatile error = NULL;
 
-	attempt->worker->since = attempt->task.started_at;
+	attempt->worker->since = GetCurrentStatementStartTimestamp();
 	attempt_mark(attempt->worker, attempt->task.id);
 	notice_reset();
 	guard_begin(attempt->load->root, attempt->policy.atomic);
@@ -219,29 +231,32 @@ attempt_execute(Attempt *attempt)
 
 	current_attempt = NULL;
 	guard_end();
-	return error ? attempt_fail(attempt, error) : true;
+	if (error)
+		attempt_fail(attempt, error);
 }
 
 /* A task that waits for its children, or whose last attempt vanished. */
 static void
-attempt_review(Worker *me, const Job *job, int64 id, const Failure *casualty)
+attempt_review(Attempt *attempt, const Failure *casualty)
 {
 	static const Failure unknown =
 		{.code = ERRCODE_FANOUT_INTERRUPTED,
 		 .message = "the task was interrupted: the server stopped"};
-	Task task;
+	const Job *job = attempt->load->job;
+	Task *task = &attempt->task;
 
 	transaction_begin();
-	if (task_lock(job, id, &task))
+	if (task_lock(job, task->id, task))
 	{
-		if (task.state == TASK_WAITING)
-			outcome_succeed(me, job, &task, true);
-		else if (task.state == TASK_STARTED ||
-				 (task.state == TASK_READY && casualty->code))
+		if (task->state == TASK_WAITING)
+			outcome_succeed(attempt->worker, job, task, true);
+		else if (task->state == TASK_STARTED ||
+				 (task->state == TASK_READY && casualty->code))
 		{
-			task.attempts += task.state == TASK_READY;
+			task->attempts += task->state == TASK_READY && !task->phase;
 			transaction_make_durable();
-			outcome_fail(me, job, &task, casualty->code ? casualty : &unknown);
+			outcome_fail(attempt->worker, job, task,
+						 casualty->code ? casualty : &unknown);
 		}
 	}
 	transaction_commit();
@@ -262,8 +277,11 @@ attempt_claim(Attempt *attempt)
 			return false;
 	}
 
-	task->attempts++;
-	task->started_at = GetCurrentStatementStartTimestamp();
+	if (!task->phase)
+	{
+		task->attempts++;
+		task->started_at = GetCurrentStatementStartTimestamp();
+	}
 	task->finished_at = 0;
 	if (attempt->policy.atomic)
 		return task_delete(job, task);
@@ -275,42 +293,80 @@ attempt_claim(Attempt *attempt)
 	return true;
 }
 
-/*
- * Does whatever the task needs.  Returns false if it must be looked at again.
- */
-bool
-attempt_run(Worker *me, const Load *load, const Ticket *ticket)
+/* Starts the transaction in which an atomic task will run. */
+static bool
+attempt_read(Attempt *attempt, const Ticket *ticket)
 {
-	const Job *job = load->job;
-	Attempt attempt = {.worker = me,
-					   .load = load,
-					   .context = CurrentMemoryContext};
-	Failure casualty = {0};
-	bool lost = casualty_take(me->slot, ticket->id, &casualty);
-	bool found;
-
 	transaction_start();
-	found = task_fetch(job, ticket, &attempt.task);
-	if (!found)
+	if (task_fetch(attempt->load->job, ticket, &attempt->task))
+		return true;
+	PushActiveSnapshot(GetTransactionSnapshot());
+	return task_find(attempt->load->job, ticket->id, &attempt->task);
+}
+
+/* Returns false if the kind does not let the task run yet. */
+static bool
+attempt_try(Attempt *attempt, const Kind *kind)
+{
+	const Job *job = attempt->load->job;
+	bool admitted;
+
+	attempt->policy = kind_policy(job, &attempt->task);
+	admitted =
+		!kind->admit || kind->admit(job, &attempt->task, &attempt->policy);
+	if (admitted && attempt_claim(attempt))
 	{
-		PushActiveSnapshot(GetTransactionSnapshot());
-		found = task_find(job, ticket->id, &attempt.task);
-	}
-	if (!found || lost || attempt.task.state != TASK_READY)
-	{
-		transaction_commit();
-		if (found && task_needs_worker(attempt.task.state))
-			attempt_review(me, job, ticket->id, &casualty);
+		if (ActiveSnapshotSet())
+			PopActiveSnapshot();
+		attempt_execute(attempt);
 		return true;
 	}
 
-	attempt.policy = kind_policy(job, &attempt.task);
-	if (!attempt_claim(&attempt))
+	transaction_commit();
+	if (admitted && !attempt->policy.atomic)
+		session_reset();
+	return admitted;
+}
+
+/*
+ * Does whatever the task needs.  Returns false if it must be looked at again,
+ * and then updates the ticket.
+ */
+bool
+attempt_run(Worker *me, const Load *load, Ticket *ticket)
+{
+	const Kind *kind = kind_of(load->job);
+	Attempt attempt = {.worker = me,
+					   .load = load,
+					   .context = CurrentMemoryContext};
+	Task *task = &attempt.task;
+	Failure casualty = {0};
+	bool lost = casualty_take(me->slot, ticket->id, &casualty);
+
+	if (!attempt_read(&attempt, ticket) || !task_needs_worker(task->state))
 	{
 		transaction_commit();
-		return false;
+		return true;
 	}
-	if (ActiveSnapshotSet())
-		PopActiveSnapshot();
-	return attempt_execute(&attempt);
+
+	if (lost || task->state != TASK_READY)
+	{
+		transaction_commit();
+		attempt_review(&attempt, &casualty);
+	}
+	else if (!attempt_try(&attempt, kind))
+		return true;
+
+	if (task->state == TASK_SUCCEEDED && task->chain && kind->follower)
+	{
+		int64 follower;
+
+		transaction_start();
+		follower = kind->follower(load->job, task);
+		transaction_commit();
+		if (follower)
+			dispatch_offer(me, follower);
+	}
+	ticket->tid = task->tid;
+	return task->state != TASK_READY;
 }

@@ -22,6 +22,6 @@ typedef struct Attempt
 /* Set while a task's code runs in this process. */
 extern Attempt *current_attempt;
 
-extern bool attempt_run(Worker *me, const Load *load, const Ticket *ticket);
+extern bool attempt_run(Worker *me, const Load *load, Ticket *ticket);
 
 #endif

@@ -13,6 +13,7 @@
 
 #include "engine/configure.h"
 #include "engine/engine.h"
+#include "engine/kind.h"
 #include "engine/lifecycle.h"
 #include "engine/wakeup.h"
 
@@ -56,7 +57,7 @@ setting_find(const char *name)
 		appendStringInfo(&names, "%s%s", i > 0 ? ", " : "", settings[i].name);
 	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 			errmsg("unrecognized job setting \"%s\"", name),
-			errhint("The settings are %s.", names.data));
+			errhint("The settings of every job are %s.", names.data));
 }
 
 /* In microseconds, and no more than a century either way. */
@@ -140,11 +141,16 @@ Datum
 fanout_configure(PG_FUNCTION_ARGS)
 {
 	Job *job = arg_job_locked(fcinfo, "fanout.configure()");
-	const Setting *setting = setting_find(arg_text(fcinfo, 1, "setting"));
+	const Kind *kind = kind_of(job);
+	char *name = arg_text(fcinfo, 1, "setting");
 	char *text = arg_text_or_null(fcinfo, 2);
-	NullableDatum value = {text ? setting_parse(setting, text) : 0, !text};
 
-	configure_set(job, setting->name, value);
+	if (!kind->configure || !kind->configure(job, name, text))
+		configure_set(job, name,
+					  (NullableDatum){text ? setting_parse(setting_find(name),
+														   text)
+										   : 0,
+									  !text});
 	lifecycle_save(job);
 	wakeup_job(job, WAKE_CHANGED);
 	PG_RETURN_INT64(job->id);

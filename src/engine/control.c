@@ -62,7 +62,7 @@ require_task(const Job *job, int64 id, Task *task)
 {
 	if (task_lock(job, id, task))
 		return;
-	if (id >= 1 && !job_is_open(job) && id <= job->tasks)
+	if (id >= 1 && !kind_of(job)->endless && id <= job->tasks)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("task " INT64_FORMAT " of job " INT64_FORMAT
 					   " has succeeded",
@@ -115,9 +115,11 @@ fanout_resume(PG_FUNCTION_ARGS)
 {
 	Job *job = arg_job_locked(fcinfo, "fanout.resume()");
 
+	require_active_parent("resume", job);
+	if (kind_of(job)->resume)
+		kind_of(job)->resume(job);
 	if (job->state == JOB_SUCCEEDED)
 		refuse_state("resume", job, NULL);
-	require_active_parent("resume", job);
 	lifecycle_resume(job);
 	revive_parent_task(job);
 	PG_RETURN_VOID();

@@ -58,7 +58,8 @@ reading_list_known(Reading *reading, JobSlot *slot)
 
 	/* Only the reader writes to the ring. */
 	for (uint64 i = taken; i < crew->added; i++)
-		reading->known[reading->nknown++] = crew->ring[i % RING_SIZE].id;
+		if (spans_contain(&reading->spans, crew->ring[i % RING_SIZE].id))
+			reading->known[reading->nknown++] = crew->ring[i % RING_SIZE].id;
 
 	dlist_foreach (iter, &crew->workers)
 	{
@@ -188,19 +189,56 @@ dispatch_next(Worker *me, Ticket *ticket)
 }
 
 /*
- * If the task needs another look, by the worker's word or the reader's, it is
- * kept, and dispatch_next returns it again.
+ * If the task needs another look, by the reader's word or by the worker's (who
+ * then passes the ticket), it is kept, and dispatch_next returns it again.
  */
 void
-dispatch_release(Worker *me, bool again)
+dispatch_release(Worker *me, const Ticket *again)
 {
 	Crew *crew = me->slot->crew;
 
 	SpinLockAcquire(&crew->mutex);
-	if (!again && !me->recheck)
+	if (again)
+		me->ticket = *again;
+	else if (!me->recheck)
 	{
 		me->ticket.id = 0;
 		crew->done++;
 	}
 	SpinLockRelease(&crew->mutex);
+}
+
+/* The ring is nearly always in order.  If it is not, we may just miss. */
+static bool
+ring_contains(Crew *crew, int64 id)
+{
+	uint64 low;
+	uint64 high;
+	bool found = false;
+
+	SpinLockAcquire(&crew->mutex);
+	for (low = crew->taken, high = crew->added; low < high && !found;)
+	{
+		uint64 middle = low + (high - low) / 2;
+		int64 other = crew->ring[middle % RING_SIZE].id;
+
+		found = other == id;
+		if (other < id)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	SpinLockRelease(&crew->mutex);
+	return found;
+}
+
+/* Announces a task of the worker's own job, unless it will come up anyway. */
+void
+dispatch_offer(Worker *me, int64 id)
+{
+	if (ring_contains(me->slot->crew, id))
+		return;
+	shared_lock();
+	spans_add(&me->slot->unread, (Span){id, id});
+	shared_unlock();
 }

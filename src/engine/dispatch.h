@@ -9,6 +9,7 @@
 
 extern void dispatch_refill(Worker *me, const Job *job);
 extern bool dispatch_next(Worker *me, Ticket *ticket);
-extern void dispatch_release(Worker *me, bool again);
+extern void dispatch_release(Worker *me, const Ticket *again);
+extern void dispatch_offer(Worker *me, int64 id);
 
 #endif

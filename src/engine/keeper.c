@@ -17,6 +17,7 @@
 
 #include "engine/engine.h"
 #include "engine/keeper.h"
+#include "engine/kind.h"
 #include "engine/lifecycle.h"
 #include "engine/process.h"
 #include "engine/shared.h"
@@ -169,13 +170,24 @@ keeper_run_errand(const JobSlot *errand)
 	shared->keeper_done = true;
 }
 
+/* A child goes with its parent, unless that may run for ever. */
+static bool
+parent_keeps(const Job *job)
+{
+	Job *parent = job->parent ? job_find(job->parent) : NULL;
+	Task task;
+
+	return parent && (!kind_of(parent)->endless ||
+					  task_find(parent, job->parent_task, &task));
+}
+
 static void
 keeper_expire(Job *job)
 {
 	TimestampTz expiry =
 		job->finished_at + fanout_keep_history * USECS_PER_MINUTE;
 
-	if (!job->parent && expiry <= GetCurrentTimestamp() &&
+	if (expiry <= GetCurrentTimestamp() && !parent_keeps(job) &&
 		(job = job_lock(job->id)) != NULL)
 		lifecycle_drop(job);
 }

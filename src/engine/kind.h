@@ -18,6 +18,15 @@ typedef struct Policy
 	int64 timeout;
 } Policy;
 
+/* One call of fanout.wait. */
+typedef struct KindWait
+{
+	TimestampTz start;
+	bool will_raise;
+	int64 horizon; /* for the kind to remember something by; starts as 0 */
+	Failure failure;
+} KindWait;
+
 /* Only "run" is required. */
 typedef struct Kind
 {
@@ -29,8 +38,17 @@ typedef struct Kind
 	/* Should all ready tasks start at once, rather than after measuring? */
 	bool eager;
 
+	/* Does its history need trimming, since it may run for ever? */
+	bool endless;
+
 	/* Changes the policy for one task. */
 	void (*policy)(const Job *job, const Task *task, Policy *policy);
+
+	/*
+	 * May a ready task run now?  One that is passed over must be offered again,
+	 * by "follower" or by a wakeup.
+	 */
+	bool (*admit)(const Job *job, const Task *task, const Policy *policy);
 
 	/*
 	 * Does the work, and returns the number of rows.  It is called in a
@@ -44,6 +62,25 @@ typedef struct Kind
 	 * state.
 	 */
 	void (*conclude)(const Job *job, Task *task);
+
+	/* Once a chained task's success is committed: one to offer again, or 0. */
+	int64 (*follower)(const Job *job, const Task *task);
+
+	/* How many tasks cannot run because others have failed. */
+	int64 (*count_held)(const Job *job);
+
+	/*
+	 * For an open job, which has no end to wait for: is the wait over, and with
+	 * what failure?
+	 */
+	bool (*wait)(const Job *job, KindWait *wait);
+
+	/* The job, which is locked, is about to be resumed by name, or dropped. */
+	void (*resume)(Job *job);
+	void (*drop)(Job *job);
+
+	/* Returns false if the setting is not the kind's own. */
+	bool (*configure)(Job *job, const char *setting, const char *value);
 } Kind;
 
 extern void kind_register(const Kind *kind);

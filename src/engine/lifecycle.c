@@ -133,6 +133,8 @@ lifecycle_fail(Job *job, const Failure *cause)
 void
 lifecycle_drop(Job *job)
 {
+	if (kind_of(job)->drop)
+		kind_of(job)->drop(job);
 	job->name = job->fingerprint = NULL;
 	lifecycle_set(job, JOB_DROPPED, WAKE_STOP | WAKE_PURGE);
 	for_each_child(job, 0, lifecycle_drop);
@@ -143,7 +145,7 @@ void
 lifecycle_retry(const Job *job, Task *task)
 {
 	task->state = task->ran ? TASK_WAITING : TASK_READY;
-	task->ran = false;
+	task->ran = task->reported = false;
 	task->errors = task->setbacks = task->crashes = 0;
 	task->finished_at = 0;
 	task_save(job, task);
@@ -349,6 +351,8 @@ lifecycle_settle(int64 id)
 		failed = task_count(job, TASK_FAILED);
 		left -= failed + task_count(job, TASK_SKIPPED);
 	}
+	if (left > 0 && failed > 0 && kind_of(job)->count_held)
+		left -= kind_of(job)->count_held(job);
 	if (left > 0 || job_has_unfinished_child(id, 0))
 		return;
 

@@ -30,6 +30,10 @@
 #define MAX_STREAK 100
 #define RELEASE_BATCH 1000
 
+/* In each lane of a job that may run for ever */
+#define KEPT_HISTORY 10000
+#define TRIM_BATCH 250
+
 /* Of our lane, as of our last commit and what we have appended since. */
 static Tally tally;
 static bool tally_known;
@@ -56,6 +60,11 @@ outcome_record_success(Worker *me, const Job *job, Task *task)
 
 	task_delete(job, task);
 	history_append(task, me->lane, &tally);
+	if (kind_of(job)->endless && tally.tasks > KEPT_HISTORY &&
+		tally.tasks % TRIM_BATCH == 0)
+		history_trim(job->id, me->lane,
+					 tally.tasks - KEPT_HISTORY - TRIM_BATCH + 1,
+					 tally.tasks - KEPT_HISTORY);
 	if (pg_atomic_read_u32(streak) != 0)
 		pg_atomic_write_u32(streak, 0);
 }
@@ -117,8 +126,6 @@ outcome_conclude(Worker *me, const Job *job, Task *task, TaskState state)
 	task_save(job, task);
 	if (task->state == TASK_FAILED)
 		outcome_record_failure(me, job, task);
-	else if (task->state == TASK_READY)
-		wakeup_tasks(job, task->id, task->id);
 }
 
 /* A task's rows are those of its children, if it has any. */

@@ -85,8 +85,10 @@ slot_waiting_for(const JobSlot *slot)
 }
 
 static void
-progress_read_tables(const Job *job, Progress *progress)
+progress_read_tables(void *arg)
 {
+	Progress *progress = arg;
+	const Job *job = progress->job;
 	Tally tally = history_tally(job->id);
 
 	progress->succeeded = tally.tasks;
@@ -105,12 +107,12 @@ progress_read_tables(const Job *job, Progress *progress)
 Progress
 progress_read(const Job *job)
 {
-	Progress progress = {.eta = NO_COUNT};
+	Progress progress = {.job = job, .eta = NO_COUNT};
 	JobKey key = shared_key(job->id);
 	JobSlot *slot;
 	double rate = 0;
 
-	progress_read_tables(job, &progress);
+	store_at_one_moment(progress_read_tables, &progress);
 	if (job->state == JOB_SUCCEEDED)
 		return progress;
 
@@ -178,4 +180,24 @@ bool
 progress_is_quiet(const Job *job)
 {
 	return !any_worker(job, works_for_family, 0);
+}
+
+/* Is it known that workers have been through all that was announced? */
+bool
+progress_is_drained(const Job *job)
+{
+	JobKey key = shared_key(job->id);
+	JobSlot *slot;
+	bool drained;
+	dlist_iter iter;
+
+	shared_lock();
+	slot = slot_find(&key);
+	drained = slot && slot->crew && !slot->crew->reader && shared->swept &&
+			  crew_backlog(slot) == 0;
+	if (drained)
+		dlist_foreach (iter, &slot->crew->workers)
+			drained &= worker_of(iter)->asleep && !worker_of(iter)->ticket.id;
+	shared_unlock();
+	return drained;
 }

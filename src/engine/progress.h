@@ -9,6 +9,7 @@
 
 typedef struct Progress
 {
+	const Job *job;
 	int64 tasks;
 	int64 succeeded;
 	int64 failed;
@@ -23,5 +24,6 @@ typedef struct Progress
 extern Progress progress_read(const Job *job);
 extern bool progress_is_running(const Job *job, int64 task);
 extern bool progress_is_quiet(const Job *job);
+extern bool progress_is_drained(const Job *job);
 
 #endif

@@ -184,6 +184,7 @@ typedef struct Shared
 
 	bool overflow;	   /* some job found no slot */
 	bool sweep_wanted; /* look for work in every database */
+	bool swept;		   /* no wakeup can have been lost since the last sweep */
 	bool keeper_done;  /* the last keeper has announced its database's jobs */
 
 	Worker *workers; /* max_worker_processes of these, and of crews */

@@ -16,4 +16,12 @@ extern int64 statement_run(const char *text, ParamListInfo params, bool atomic);
 extern void statement_require_runnable(Node *statement, bool atomic);
 extern bool statement_ran_utility(void);
 
+/* Is this how an atomic task fails that should not have been one? */
+static inline bool
+statement_wanted_to_commit(int code)
+{
+	return code == ERRCODE_INVALID_TRANSACTION_TERMINATION ||
+		   code == ERRCODE_ACTIVE_SQL_TRANSACTION;
+}
+
 #endif

@@ -24,17 +24,18 @@
 #define MAX_NAME_BYTES 1000
 #define MAX_BATCH_BYTES ((Size) 1024 * 1024)
 
-/* Every function that makes a job ends with these parameters. */
+/* Every function that makes a job ends with these, and most with "name". */
 static void
-submit_read_options(Job *job, FunctionCallInfo fcinfo)
+submit_read_options(Job *job, FunctionCallInfo fcinfo, int name_position)
 {
 	static const char *const settings[] = {"workers", "retries", "timeout"};
-	int position = PG_NARGS() - lengthof(settings) - 1;
+	int position =
+		PG_NARGS() - lengthof(settings) - (name_position == PG_NARGS() - 1);
 
 	for (size_t i = 0; i < lengthof(settings); i++, position++)
 		configure_set(job, settings[i], fcinfo->args[position]);
 
-	job->name = arg_text_or_null(fcinfo, position);
+	job->name = arg_text_or_null(fcinfo, name_position);
 	if (job->name && (!job->name[0] || strlen(job->name) > MAX_NAME_BYTES))
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("a job's name must have from 1 to %d bytes",
@@ -42,7 +43,7 @@ submit_read_options(Job *job, FunctionCallInfo fcinfo)
 }
 
 Submission *
-submit_begin(const Kind *kind, FunctionCallInfo fcinfo)
+submit_begin(const Kind *kind, FunctionCallInfo fcinfo, int name_position)
 {
 	Submission *submission = palloc0(sizeof(Submission));
 	Job *job = &submission->job;
@@ -59,7 +60,7 @@ submit_begin(const Kind *kind, FunctionCallInfo fcinfo)
 				 .max_failures = NO_COUNT,
 				 .kind = pstrdup(kind->name),
 				 .session = identity_capture()};
-	submit_read_options(job, fcinfo);
+	submit_read_options(job, fcinfo, name_position);
 
 	if (current_attempt)
 	{

@@ -27,7 +27,8 @@ typedef struct Submission
 	int64 tasks;
 } Submission;
 
-extern Submission *submit_begin(const Kind *kind, FunctionCallInfo fcinfo);
+extern Submission *submit_begin(const Kind *kind, FunctionCallInfo fcinfo,
+								int name_position);
 extern bool submit_job(Submission *submission);
 extern void submit_task(Submission *submission, const Task *task);
 extern void submit_end(Submission *submission);

@@ -9,6 +9,11 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "access/xlog.h"
+#include "access/xloginsert.h"
+#include "catalog/pg_control.h"
+#include "miscadmin.h"
+#include "replication/syncrep.h"
 #include "utils/guc.h"
 #include "utils/snapmgr.h"
 
@@ -48,6 +53,34 @@ transaction_make_durable(void)
 	durable = true;
 }
 
+static void
+require_standbys(GucAction action)
+{
+	if (synchronous_commit < SYNCHRONOUS_COMMIT_REMOTE_FLUSH)
+		set_config_option("synchronous_commit", "on", PGC_USERSET,
+						  PGC_S_SESSION, action, true, 0, false);
+}
+
+/* In any backend: makes all that has been committed so far as safe as that. */
+void
+transaction_flush(void)
+{
+	int nest_level = NewGUCNestLevel();
+	char nothing = 0;
+	XLogRecPtr end;
+
+	XLogBeginInsert();
+	XLogRegisterData(&nothing, sizeof(nothing));
+	end = XLogInsert(RM_XLOG_ID, XLOG_NOOP);
+	XLogFlush(end);
+
+	require_standbys(GUC_ACTION_SAVE);
+	HOLD_INTERRUPTS();
+	SyncRepWaitForLSN(end, true);
+	RESUME_INTERRUPTS();
+	AtEOXact_GUC(true, nest_level);
+}
+
 void
 transaction_commit(void)
 {
@@ -57,9 +90,8 @@ transaction_commit(void)
 	while (ActiveSnapshotSet())
 		PopActiveSnapshot();
 
-	if (durable && setting < SYNCHRONOUS_COMMIT_REMOTE_FLUSH)
-		set_config_option("synchronous_commit", "on", PGC_USERSET,
-						  PGC_S_SESSION, GUC_ACTION_LOCAL, true, 0, false);
+	if (durable)
+		require_standbys(GUC_ACTION_LOCAL);
 
 	/* Going through the GUC machinery would cost more than the commit. */
 	if (!durable)

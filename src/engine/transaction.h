@@ -9,5 +9,6 @@ extern void transaction_start(void);
 extern void transaction_begin(void);
 extern void transaction_make_durable(void);
 extern void transaction_commit(void);
+extern void transaction_flush(void);
 
 #endif

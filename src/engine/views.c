@@ -24,6 +24,17 @@ fanout_label(PG_FUNCTION_ARGS)
 		cstring_to_text(arguments_label(PG_GETARG_ARRAYTYPE_P(0))));
 }
 
+PG_FUNCTION_INFO_V1(fanout_job_state);
+Datum
+fanout_job_state(PG_FUNCTION_ARGS)
+{
+	Job job = {.state = PG_GETARG_CHAR(0), .database = PG_GETARG_OID(1)};
+
+	/* The last word of "is running" and so on */
+	PG_RETURN_TEXT_P(
+		cstring_to_text(strchr(job_state_name(job_localize(&job)), ' ') + 1));
+}
+
 static Datum
 progress_row(const Progress *progress, TupleDesc desc)
 {

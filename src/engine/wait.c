@@ -16,16 +16,19 @@
 
 #include "engine/configure.h"
 #include "engine/engine.h"
+#include "engine/kind.h"
 #include "engine/lifecycle.h"
 #include "engine/process.h"
 #include "engine/progress.h"
 #include "engine/shared.h"
+#include "engine/transaction.h"
 #include "engine/waiter.h"
 #include "engine/wakeup.h"
 #include "errcodes.h"
 
 #define FIRST_CHECK_MS 200
 #define CHECK_MS 1000
+#define MAX_POLL_MS 100
 
 /* Reports come further apart as the wait grows long. */
 #define REPORT_MS 5000
@@ -35,11 +38,11 @@ typedef struct Wait
 {
 	int64 job;
 	bool may_commit;
-	TimestampTz start;
 	TimestampTz deadline;
 	TimestampTz next_check;
 	TimestampTz next_report;
-	Failure failure; /* the answer, if not success */
+	bool polls;	   /* nobody will wake us when the wait is over */
+	KindWait call; /* with the failure, if the answer is not success */
 } Wait;
 
 static void
@@ -47,7 +50,7 @@ wait_report(Wait *wait, const Job *job, TimestampTz now)
 {
 	Progress progress = progress_read(job);
 	int64 done = progress.tasks - progress.pending;
-	int64 pause_ms = (now - wait->start) / 1000 / REPORTS_BEFORE_SLOWER;
+	int64 pause_ms = (now - wait->call.start) / 1000 / REPORTS_BEFORE_SLOWER;
 	StringInfoData text;
 
 	initStringInfo(&text);
@@ -89,19 +92,26 @@ wait_look(Wait *wait, TimestampTz now)
 	if (job->state == JOB_PAUSED ||
 		(!job_is_active(job) && progress_is_quiet(job)))
 	{
-		wait->failure = lifecycle_failure(job);
-		if (!wait->failure.hint)
-			wait->failure.hint = psprintf("fanout.resume(" INT64_FORMAT
-										  ") runs what has not succeeded.%s",
-										  job->id,
-										  job->state == JOB_FAILED
-											  ? "  fanout.tasks has each error."
-											  : "");
+		wait->call.failure = lifecycle_failure(job);
+		if (!wait->call.failure.hint)
+			wait->call.failure.hint =
+				psprintf("fanout.resume(" INT64_FORMAT
+						 ") runs what has not succeeded.%s",
+						 job->id,
+						 job->state == JOB_FAILED
+							 ? "  fanout.tasks has each error."
+							 : "");
+		return true;
+	}
+	wait->polls = job_is_open(job) && job_is_active(job);
+	if (wait->polls && kind_of(job)->wait(job, &wait->call))
+	{
+		transaction_flush();
 		return true;
 	}
 	if (now >= wait->deadline)
 	{
-		wait->failure = (Failure){
+		wait->call.failure = (Failure){
 			.code = ERRCODE_FANOUT_WAIT_TIMEOUT,
 			.message = psprintf("timeout while waiting for job " INT64_FORMAT,
 								job->id),
@@ -111,6 +121,16 @@ wait_look(Wait *wait, TimestampTz now)
 	if (now >= wait->next_report)
 		wait_report(wait, job, now);
 	return false;
+}
+
+static TimestampTz
+wait_next_look(const Wait *wait, TimestampTz now)
+{
+	TimestampTz next = Min(wait->deadline, wait->next_check);
+	int64 poll_ms = Min((now - wait->call.start) / 1000 / 10 + 1, MAX_POLL_MS);
+
+	return wait->polls ? Min(next, TimestampTzPlusMilliseconds(now, poll_ms))
+					   : next;
 }
 
 static void
@@ -141,7 +161,7 @@ wait_loop(Wait *wait)
 			waiter_check_deadlock();
 			wait->next_check = TimestampTzPlusMilliseconds(now, CHECK_MS);
 		}
-		process_sleep_until(Min(wait->deadline, wait->next_check));
+		process_sleep_until(wait_next_look(wait, now));
 	}
 	waiter_resume_task();
 }
@@ -207,30 +227,31 @@ Datum
 fanout_wait(PG_FUNCTION_ARGS)
 {
 	CallContext *call = (CallContext *) fcinfo->context;
-	Wait wait = {.start = GetCurrentTimestamp(), .deadline = NEVER};
-	bool raise_error;
+	Wait wait = {.call.start = GetCurrentTimestamp(), .deadline = NEVER};
 
 	engine_require_primary("fanout.wait()");
 	wait.job = DatumGetInt64(arg_required(fcinfo, 0, "job"));
-	raise_error = DatumGetBool(arg_required(fcinfo, 2, "raise_error"));
+	wait.call.will_raise = DatumGetBool(arg_required(fcinfo, 2, "raise_error"));
 	if (!PG_ARGISNULL(1))
-		wait.deadline = wait.start + configure_interval(PG_GETARG_DATUM(1));
-	if (wait.deadline < wait.start)
+		wait.deadline =
+			wait.call.start + configure_interval(PG_GETARG_DATUM(1));
+	if (wait.deadline < wait.call.start)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("timeout must not be negative"));
 
 	wait.may_commit =
 		call && IsA(call, CallContext) && !call->atomic && !IsSubTransaction();
-	wait.next_check = TimestampTzPlusMilliseconds(wait.start, FIRST_CHECK_MS);
-	wait.next_report = TimestampTzPlusMilliseconds(wait.start, REPORT_MS);
+	wait.next_check =
+		TimestampTzPlusMilliseconds(wait.call.start, FIRST_CHECK_MS);
+	wait.next_report = TimestampTzPlusMilliseconds(wait.call.start, REPORT_MS);
 
 	SPI_connect_ext(wait.may_commit ? SPI_OPT_NONATOMIC : 0);
 	if (!wait.may_commit && wakeup_is_pending(wait.job))
 		refuse_uncommitted(wait.job);
 
 	wait_run(&wait);
-	if (wait.failure.code && raise_error)
-		failure_raise(&wait.failure);
+	if (wait.call.failure.code && wait.call.will_raise)
+		failure_raise(&wait.call.failure);
 	SPI_finish();
 	PG_RETURN_VOID();
 }

@@ -139,6 +139,7 @@ wakeup_slot(const Wakeup *wakeup)
 	if (!slot)
 	{
 		shared->overflow = true;
+		shared->swept = false;
 		shared_wake_launcher();
 		return NULL;
 	}
@@ -303,6 +304,7 @@ wakeup_finish_prepared(void)
 			if (committed && entry->count < 0)
 			{
 				shared->sweep_wanted = true;
+				shared->swept = false;
 				shared_wake_launcher();
 			}
 			entry->xid = InvalidTransactionId;

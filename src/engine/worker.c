@@ -191,8 +191,6 @@ worker_next_task(const Job *job, Ticket *ticket)
 		crew_set_state(me, WORKER_IDLE);
 		slot->unsettled |= !slot->open;
 		slot->surplus = Max(0, slot->surplus - 1);
-		if (slot->open)
-			shared_wake_waiters(slot);
 	}
 	found = worker_may_sit() && dispatch_next(me, ticket);
 	if (found)
@@ -265,6 +263,8 @@ worker_idle(const Load *load)
 	if (settle)
 		slot->unsettled = false;
 	me->asleep = !more && !settle;
+	if (me->asleep && slot->open)
+		shared_wake_waiters(slot);
 	shared_unlock();
 
 	if (settle)
@@ -278,6 +278,7 @@ worker_turn(Load *load)
 {
 	JobSlot *slot = me->slot;
 	Ticket ticket;
+	bool done;
 
 	process_handle_signals();
 	if (load_is_stale(load, slot) && !load_job(load, me))
@@ -293,8 +294,8 @@ worker_turn(Load *load)
 		return worker_idle(load);
 
 	/* A commit may have changed the job and added this task in one go. */
-	dispatch_release(me, load_is_stale(load, slot) ||
-							 !attempt_run(me, load, &ticket));
+	done = !load_is_stale(load, slot) && attempt_run(me, load, &ticket);
+	dispatch_release(me, done ? NULL : &ticket);
 	pgstat_report_stat(false);
 	return true;
 }

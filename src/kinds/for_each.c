@@ -110,7 +110,8 @@ PG_FUNCTION_INFO_V1(fanout_for_each);
 Datum
 fanout_for_each(PG_FUNCTION_ARGS)
 {
-	Submission *submission = submit_begin(&for_each_kind, fcinfo);
+	Submission *submission =
+		submit_begin(&for_each_kind, fcinfo, PG_NARGS() - 1);
 	Job *job = &submission->job;
 	char *query = arg_text(fcinfo, 0, "keys");
 	CachedPlanSource *source;

@@ -9,5 +9,6 @@
 
 extern const Kind submit_kind;
 extern const Kind for_each_kind;
+extern const Kind queue_kind;
 
 #endif

@@ -21,7 +21,7 @@ PG_FUNCTION_INFO_V1(fanout_submit);
 Datum
 fanout_submit(PG_FUNCTION_ARGS)
 {
-	Submission *submission = submit_begin(&submit_kind, fcinfo);
+	Submission *submission = submit_begin(&submit_kind, fcinfo, PG_NARGS() - 1);
 	Job *job = &submission->job;
 
 	job->statement = arg_text(fcinfo, 0, "statement");

@@ -92,6 +92,22 @@ history_tally(int64 job)
 	return total;
 }
 
+/* Removes these positions of a lane.  Its last entry must stay. */
+void
+history_trim(int64 job, int lane, int64 first, int64 last)
+{
+	Scan scan;
+
+	scan_begin(&scan, &history, ForwardScanDirection);
+	scan_where_id(&scan, FIELD(task.job), job);
+	scan_where(&scan, FIELD(lane), BTEqualStrategyNumber, Int32GetDatum(lane));
+	scan_where(&scan, FIELD(tally.tasks), BTGreaterEqualStrategyNumber,
+			   Int64GetDatum(first));
+	scan_where(&scan, FIELD(tally.tasks), BTLessEqualStrategyNumber,
+			   Int64GetDatum(last));
+	scan_remove(&scan, PG_INT64_MAX);
+}
+
 int64
 history_delete_some(int64 job, int64 limit)
 {

@@ -17,6 +17,7 @@ typedef struct Tally
 extern void history_append(const Task *task, int lane, Tally *tally);
 extern Tally history_tally_lane(int64 job, int lane);
 extern Tally history_tally(int64 job);
+extern void history_trim(int64 job, int lane, int64 first, int64 last);
 extern int64 history_delete_some(int64 job, int64 limit);
 
 #endif

@@ -4,10 +4,12 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
+#include "catalog/pg_type.h"
 #include "common/hashfn.h"
 #include "miscadmin.h"
-#include "storage/lmgr.h"
 #include "utils/builtins.h"
+#include "utils/inval.h"
 
 #include "store/job.h"
 #include "store/table.h"
@@ -17,17 +19,18 @@
 static const Column columns[] = {
 	REQUIRED(INT64, Job, id),			REQUIRED(INT32, Job, owner),
 	REQUIRED(INT32, Job, database),		REQUIRED(CHAR, Job, state),
-	REQUIRED(BOOL, Job, atomic),		NULLABLE(INT64, Job, parent),
-	NULLABLE(INT64, Job, parent_task),	NULLABLE(COUNT, Job, tasks),
-	REQUIRED(INT64, Job, submitted_at), NULLABLE(INT64, Job, resumed_at),
-	NULLABLE(INT64, Job, started_at),	NULLABLE(INT64, Job, finished_at),
-	NULLABLE(INT32, Job, workers),		NULLABLE(INT32, Job, retries),
-	NULLABLE(INT32, Job, priority),		NULLABLE(COUNT, Job, max_failures),
-	NULLABLE(INTERVAL, Job, timeout),	REQUIRED(TEXT, Job, kind),
-	NULLABLE(TEXT, Job, name),			NULLABLE(TEXT, Job, fingerprint),
-	NULLABLE(TEXT, Job, claim),			NULLABLE(TEXT, Job, statement),
-	NULLABLE(VARLENA, Job, types),		NULLABLE(VARLENA, Job, spec),
-	REQUIRED(VARLENA, Job, session),	FAILURE_COLUMNS(Job),
+	REQUIRED(BOOL, Job, atomic),		REQUIRED(BOOL, Job, own_table),
+	NULLABLE(INT64, Job, parent),		NULLABLE(INT64, Job, parent_task),
+	NULLABLE(COUNT, Job, tasks),		REQUIRED(INT64, Job, submitted_at),
+	NULLABLE(INT64, Job, resumed_at),	NULLABLE(INT64, Job, started_at),
+	NULLABLE(INT64, Job, finished_at),	NULLABLE(INT32, Job, workers),
+	NULLABLE(INT32, Job, retries),		NULLABLE(INT32, Job, priority),
+	NULLABLE(COUNT, Job, max_failures), NULLABLE(INTERVAL, Job, timeout),
+	REQUIRED(TEXT, Job, kind),			NULLABLE(TEXT, Job, name),
+	NULLABLE(TEXT, Job, fingerprint),	NULLABLE(TEXT, Job, claim),
+	NULLABLE(TEXT, Job, statement),		NULLABLE(VARLENA, Job, types),
+	NULLABLE(VARLENA, Job, spec),		REQUIRED(VARLENA, Job, session),
+	NULLABLE(VARLENA, Job, grantees),	FAILURE_COLUMNS(Job),
 };
 
 static Table jobs = TABLE("job", columns);
@@ -48,7 +51,7 @@ job_next_id(void)
 }
 
 /* Work that was cloned or restored does not go on by itself. */
-static Job *
+Job *
 job_localize(Job *job)
 {
 	if (job_is_active(job) && job->database != MyDatabaseId)
@@ -59,7 +62,7 @@ job_localize(Job *job)
 static Job *
 job_first(Scan *scan)
 {
-	Job *job = palloc(sizeof(Job));
+	Job *job = palloc0(sizeof(Job));
 
 	return scan_first(scan, job) ? job_localize(job) : NULL;
 }
@@ -68,7 +71,7 @@ static List *
 job_list(Scan *scan, int limit)
 {
 	List *list = NIL;
-	Job job;
+	Job job = {0};
 
 	while (list_length(list) < limit && scan_next(scan, &job))
 		list = lappend(list, memcpy(palloc(sizeof(Job)), job_localize(&job),
@@ -158,23 +161,8 @@ job_claim(const Job *job)
 }
 
 /*
- * The job that has this claim, after waiting for any transaction that is taking
- * or giving it up.
- */
-static Job *
-job_find_claimant(const char *claim, Oid owner)
-{
-	Scan scan;
-
-	scan_by_owner(&scan, ForwardScanDirection, FIELD(claim), claim, owner);
-	scan_await_writers(&scan);
-	return job_first(&scan);
-}
-
-/*
  * Inserts a new job, or updates a locked one.  If another job has its claim,
- * returns that one instead.  A short lock keeps two submitters from both finding
- * the claim free, which the unique index would answer less helpfully.
+ * returns that one instead.
  */
 Job *
 job_save(Job *job)
@@ -183,11 +171,14 @@ job_save(Job *job)
 	bool contested = claim && !job->claim;
 	uint32 hash = contested ? string_hash(claim, strlen(claim) + 1) : 0;
 	Job *rival = NULL;
+	Scan scan;
 
 	if (contested)
 	{
-		LockDatabaseObject(job_store(), hash, 0, ExclusiveLock);
-		rival = job_find_claimant(claim, job->owner);
+		scan_by_owner(&scan, ForwardScanDirection, FIELD(claim), claim,
+					  job->owner);
+		scan_reserve(&scan, hash, true);
+		rival = job_first(&scan);
 	}
 	if (!rival)
 	{
@@ -198,8 +189,62 @@ job_save(Job *job)
 			table_add(&jobs, job);
 	}
 	if (contested)
-		UnlockDatabaseObject(job_store(), hash, 0, ExclusiveLock);
+		scan_unreserve(&scan, hash);
+	if (job_is_open(job))
+		job_invalidate();
 	return rival;
+}
+
+/* Backends that add tasks to open jobs cache them, and watch the relcache. */
+void
+job_invalidate(void)
+{
+	CacheInvalidateRelcacheByRelid(job_store());
+	CommandCounterIncrement();
+}
+
+/* The spec is an object of strings.  Returns NULL if the key is not there. */
+char *
+job_spec(const Job *job, const char *key)
+{
+	JsonbValue value;
+
+	if (!job->spec || !getKeyJsonValueFromContainer(&job->spec->root, key,
+													(int) strlen(key), &value))
+		return NULL;
+	return pnstrdup(value.val.string.val, value.val.string.len);
+}
+
+/* NULL removes the key. */
+void
+job_set_spec(Job *job, const char *key, const char *value)
+{
+	Datum spec = job->spec
+					 ? JsonbPGetDatum(job->spec)
+					 : DirectFunctionCall1(jsonb_in, CStringGetDatum("{}"));
+	Datum pair[] = {CStringGetTextDatum(key),
+					CStringGetTextDatum(value ? value : "")};
+	ArrayType *array =
+		construct_array(pair, 2, TEXTOID, -1, false, TYPALIGN_INT);
+
+	if (value)
+		spec = DirectFunctionCall2(jsonb_concat, spec,
+								   DirectFunctionCall1(jsonb_object,
+													   PointerGetDatum(array)));
+	else
+		spec = DirectFunctionCall2(jsonb_delete, spec, pair[0]);
+	job->spec = DatumGetJsonbP(spec);
+}
+
+List *
+job_list_named(const char *name)
+{
+	Scan scan;
+
+	scan_begin(&scan, &jobs, ForwardScanDirection);
+	scan_where(&scan, FIELD(name), BTEqualStrategyNumber,
+			   CStringGetTextDatum(name));
+	return job_list(&scan, INT_MAX);
 }
 
 List *

@@ -13,7 +13,7 @@
 
 #include "store/store.h"
 
-/* These letters are stored, and sql/views.sql knows them. */
+/* These letters are stored. */
 typedef enum JobState
 {
 	JOB_PENDING = 'p',
@@ -36,6 +36,7 @@ typedef struct Job
 	Oid database;
 	char state;
 	bool atomic;
+	bool own_table;
 	int64 parent;
 	int64 parent_task;
 	int64 tasks; /* or NO_COUNT */
@@ -58,7 +59,10 @@ typedef struct Job
 	ArrayType *types;
 	Jsonb *spec;
 	ArrayType *session;
+	ArrayType *grantees;
 	Failure failure;
+
+	void *cache; /* not stored: the kind's, in the same memory context */
 } Job;
 
 static inline bool
@@ -96,12 +100,17 @@ extern Oid job_store(void);
 extern int64 job_next_id(void);
 extern Job *job_save(Job *job);
 extern void job_delete(int64 id);
+extern void job_invalidate(void);
+extern char *job_spec(const Job *job, const char *key);
+extern void job_set_spec(Job *job, const char *key, const char *value);
 
+extern Job *job_localize(Job *job);
 extern Job *job_find(int64 id);
 extern Job *job_lock(int64 id);
 extern Job *job_find_named(const char *name, Oid owner);
 
 /* These return lists of Job, oldest first. */
+extern List *job_list_named(const char *name);
 extern List *job_list_twins(const char *fingerprint, Oid owner);
 extern List *job_list_children(int64 parent, int64 task);
 extern List *job_list_in_state(JobState state, int64 after, int limit);

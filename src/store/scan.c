@@ -16,7 +16,29 @@
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
+#include "store/store.h"
 #include "store/table.h"
+
+static Snapshot moment;
+
+/* All scans that the function makes see the tables at one moment. */
+void
+store_at_one_moment(void (*function)(void *arg), void *arg)
+{
+	Assert(!moment);
+	CommandCounterIncrement();
+	moment = RegisterSnapshot(GetLatestSnapshot());
+	PG_TRY();
+	{
+		function(arg);
+		UnregisterSnapshot(moment);
+	}
+	PG_FINALLY();
+	{
+		moment = NULL;
+	}
+	PG_END_TRY();
+}
 
 static AttrNumber
 field_column(const Table *table, size_t field)
@@ -75,7 +97,7 @@ scan_open(Scan *scan, Snapshot dirty)
 		elog(ERROR, "table \"%s\" lacks an index", table->name);
 
 	CommandCounterIncrement();
-	scan->snapshot = RegisterSnapshot(GetLatestSnapshot());
+	scan->snapshot = RegisterSnapshot(moment ? moment : GetLatestSnapshot());
 	scan->desc = systable_beginscan_ordered(scan->heap, scan->index,
 											dirty ? dirty : scan->snapshot,
 											scan->nkeys, scan->keys);
@@ -108,24 +130,47 @@ scan_where_id(Scan *scan, size_t field, int64 id)
 	scan_where(scan, field, BTEqualStrategyNumber, Int64GetDatum(id));
 }
 
-/* Waits until no other transaction is writing the first row of a new scan. */
+/* A transaction that is inserting, or deleting, a row that the scan is for. */
+static TransactionId
+scan_find_writer(const Scan *scan, bool deletions)
+{
+	Scan probe = *scan;
+	SnapshotData dirty = {.snapshot_type = SNAPSHOT_DIRTY};
+	TransactionId writer = InvalidTransactionId;
+
+	scan_open(&probe, &dirty);
+	while (!TransactionIdIsValid(writer) && scan_next(&probe, NULL))
+		writer = TransactionIdIsValid(dirty.xmin) || !deletions ? dirty.xmin
+																: dirty.xmax;
+	scan_end(&probe);
+	return writer;
+}
+
+/*
+ * For inserting a row unless a new scan finds one: waits for those who are
+ * inserting such a row, and keeps others from it until scan_unreserve.  The lock
+ * is brief, so a transaction may do this any number of times.
+ */
 void
-scan_await_writers(const Scan *scan)
+scan_reserve(const Scan *scan, uint32 hash, bool deletions)
 {
 	for (;;)
 	{
-		Scan probe = *scan;
-		SnapshotData dirty = {.snapshot_type = SNAPSHOT_DIRTY};
-		TransactionId writer = InvalidTransactionId;
+		TransactionId writer;
 
-		scan_open(&probe, &dirty);
-		if (scan_next(&probe, NULL))
-			writer = TransactionIdIsValid(dirty.xmin) ? dirty.xmin : dirty.xmax;
-		scan_end(&probe);
+		LockDatabaseObject(table_oid(scan->table), hash, 0, ExclusiveLock);
+		writer = scan_find_writer(scan, deletions);
 		if (!TransactionIdIsValid(writer))
 			return;
+		scan_unreserve(scan, hash);
 		XactLockTableWait(writer, NULL, NULL, XLTW_None);
 	}
+}
+
+void
+scan_unreserve(const Scan *scan, uint32 hash)
+{
+	UnlockDatabaseObject(table_oid(scan->table), hash, 0, ExclusiveLock);
 }
 
 /* With a NULL row, nothing is decoded: scan_column reads single columns. */

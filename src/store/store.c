@@ -9,10 +9,14 @@
 #include "access/table.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_extension.h"
+#include "catalog/pg_proc.h"
 #include "commands/sequence.h"
 #include "utils/builtins.h"
+#include "utils/catcache.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
+#include "utils/snapmgr.h"
+#include "utils/syscache.h"
 
 #include "store/store.h"
 #include "store/table.h"
@@ -84,6 +88,27 @@ store_relation(const char *name)
 	return relid;
 }
 
+/* Ours are not overloaded. */
+Oid
+store_function(const char *name)
+{
+	Oid schema = get_namespace_oid(STORE_SCHEMA, false);
+	CatCList *candidates =
+		SearchSysCacheList1(PROCNAMEARGSNSP, CStringGetDatum(name));
+	Oid function = InvalidOid;
+
+	for (int i = 0; i < candidates->n_members; i++)
+	{
+		Form_pg_proc form =
+			(Form_pg_proc) GETSTRUCT(&candidates->members[i]->tuple);
+
+		if (form->pronamespace == schema)
+			function = form->oid;
+	}
+	ReleaseSysCacheList(candidates);
+	return function;
+}
+
 /* nextval(), whatever the caller's privileges. */
 int64
 store_next_value(const char *sequence, Oid *cached)
@@ -91,4 +116,19 @@ store_next_value(const char *sequence, Oid *cached)
 	if (get_rel_relkind(*cached) != RELKIND_SEQUENCE)
 		*cached = store_relation(sequence);
 	return nextval_internal(*cached, false);
+}
+
+/* A sequence is a table of one row, which is changed in place. */
+int64
+store_last_value(const char *sequence)
+{
+	Relation table = table_open(store_relation(sequence), AccessShareLock);
+	SysScanDesc scan =
+		systable_beginscan(table, InvalidOid, false, SnapshotAny, 0, NULL);
+	HeapTuple tuple = systable_getnext(scan);
+	int64 value = ((Form_pg_sequence_data) GETSTRUCT(tuple))->last_value;
+
+	systable_endscan(scan);
+	table_close(table, AccessShareLock);
+	return value;
 }

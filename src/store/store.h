@@ -26,6 +26,9 @@ sqlstate_pack(const char *code)
 extern bool store_exists(int elevel);
 extern void store_require(void);
 extern Oid store_relation(const char *name);
+extern Oid store_function(const char *name);
+extern void store_at_one_moment(void (*function)(void *arg), void *arg);
+extern int64 store_last_value(const char *sequence);
 extern int64 store_next_value(const char *sequence, Oid *cached);
 
 #endif

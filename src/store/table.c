@@ -313,3 +313,42 @@ table_lock(Table *table, void *row)
 	table_close(heap, NoLock);
 	return result == TM_Ok;
 }
+
+/*
+ * Keeps a row from being removed or locked until the transaction ends.  Returns
+ * false, without waiting, if someone has got there first.
+ */
+bool
+table_pin(Table *table, ItemPointer tid)
+{
+	Relation heap = table_use(table, RowExclusiveLock);
+	HeapTupleData tuple = {.t_self = *tid};
+	TM_FailureData failure;
+	TM_Result result;
+	Buffer buffer;
+
+	result =
+		heap_lock_tuple(heap, &tuple, GetCurrentCommandId(true), LockTupleShare,
+						LockWaitSkip, false, &buffer, &failure);
+	ReleaseBuffer(buffer);
+	table_close(heap, NoLock);
+	return result == TM_Ok;
+}
+
+/* Returns an invalid id if the row is no longer live. */
+TransactionId
+table_xmin(Table *table, const ItemPointerData *tid)
+{
+	Relation heap = table_use(table, RowExclusiveLock);
+	HeapTupleData tuple = {.t_self = *tid};
+	TransactionId xmin = InvalidTransactionId;
+	Buffer buffer;
+
+	if (heap_fetch(heap, SnapshotSelf, &tuple, &buffer, false))
+	{
+		xmin = HeapTupleHeaderGetXmin(tuple.t_data);
+		ReleaseBuffer(buffer);
+	}
+	table_close(heap, NoLock);
+	return xmin;
+}

@@ -108,6 +108,8 @@ extern void table_change(Table *table, void *row);
 extern bool table_remove(Table *table, ItemPointer tid);
 extern bool table_fetch(Table *table, ItemPointer tid, void *row);
 extern bool table_lock(Table *table, void *row);
+extern bool table_pin(Table *table, ItemPointer tid);
+extern TransactionId table_xmin(Table *table, const ItemPointerData *tid);
 
 /* row.c */
 extern void row_encode(const Table *table, const void *row, Datum *values,
@@ -120,7 +122,8 @@ extern void scan_begin(Scan *scan, Table *table, ScanDirection direction);
 extern void scan_where(Scan *scan, size_t field, StrategyNumber strategy,
 					   Datum value);
 extern void scan_where_id(Scan *scan, size_t field, int64 id);
-extern void scan_await_writers(const Scan *scan);
+extern void scan_reserve(const Scan *scan, uint32 hash, bool deletions);
+extern void scan_unreserve(const Scan *scan, uint32 hash);
 extern bool scan_next(Scan *scan, void *row);
 extern Datum scan_column(Scan *scan, size_t field);
 extern void scan_end(Scan *scan);

@@ -4,6 +4,10 @@
  */
 #include "postgres.h"
 
+#include "catalog/dependency.h"
+#include "catalog/pg_class.h"
+#include "utils/fmgrprotos.h"
+#include "utils/hsearch.h"
 #include "utils/memutils.h"
 
 #include "store/table.h"
@@ -12,22 +16,106 @@
 #define FIELD(name) offsetof(Task, name)
 
 static const Column columns[] = {
-	REQUIRED(INT64, Task, job),			REQUIRED(INT64, Task, id),
-	NULLABLE(VARLENA, Task, args),		NULLABLE(CHAR, Task, state),
-	NULLABLE(BOOL, Task, ran),			NULLABLE(INT32, Task, attempts),
-	NULLABLE(INT32, Task, errors),		NULLABLE(INT32, Task, setbacks),
-	NULLABLE(INT32, Task, crashes),		NULLABLE(INT64, Task, due),
-	NULLABLE(INT64, Task, rows),		NULLABLE(INT64, Task, started_at),
-	NULLABLE(INT64, Task, finished_at), NULLABLE(TEXT, Task, label),
-	NULLABLE(VARLENA, Task, notices),	FAILURE_COLUMNS(Task),
+	REQUIRED(INT64, Task, job),
+	REQUIRED(INT64, Task, id),
+	NULLABLE(VARLENA, Task, args),
+	NULLABLE(CHAR, Task, state),
+	NULLABLE(BOOL, Task, ran),
+	NULLABLE(BOOL, Task, reported),
+	NULLABLE(INT32, Task, phase),
+	NULLABLE(INT32, Task, attempts),
+	NULLABLE(INT32, Task, errors),
+	NULLABLE(INT32, Task, setbacks),
+	NULLABLE(INT32, Task, crashes),
+	NULLABLE(INT64, Task, due),
+	NULLABLE(INT64, Task, chain),
+	NULLABLE(INT64, Task, token),
+	NULLABLE(INT64, Task, rows),
+	NULLABLE(INT64, Task, started_at),
+	NULLABLE(INT64, Task, finished_at),
+	NULLABLE(TEXT, Task, label),
+	NULLABLE(VARLENA, Task, notices),
+	NULLABLE(VARLENA, Task, cause),
+	FAILURE_COLUMNS(Task),
 };
 
 static Table tasks = TABLE("task", columns);
 
+/* A job's own table, which inherits from the common one. */
+typedef struct OwnTable
+{
+	int64 job;
+	char name[NAMEDATALEN];
+	Table table;
+} OwnTable;
+
 static Table *
 table_of(const Job *job)
 {
-	return &tasks;
+	static HTAB *own_tables;
+	OwnTable *own;
+	bool found;
+
+	if (!job->own_table)
+		return &tasks;
+
+	if (!own_tables)
+		own_tables = hash_create("pg_fanout task tables", 8,
+								 &(HASHCTL){.keysize = sizeof(int64),
+											.entrysize = sizeof(OwnTable)},
+								 HASH_ELEM | HASH_BLOBS);
+	own = hash_search(own_tables, &job->id, HASH_ENTER, &found);
+	if (!found)
+	{
+		snprintf(own->name, NAMEDATALEN, "task_" INT64_FORMAT, job->id);
+		own->table = (Table) TABLE(own->name, columns);
+	}
+	return &own->table;
+}
+
+/* The caller saves the job, and has checked its right to the tablespace. */
+void
+task_create_table(Job *job, const char *tablespace)
+{
+	ObjectAddress own;
+	ObjectAddress common;
+
+	job->own_table = true;
+	OidFunctionCall2(store_function("create_task_table"),
+					 DirectFunctionCall1(namein,
+										 CStringGetDatum(table_of(job)->name)),
+					 DirectFunctionCall1(namein, CStringGetDatum(tablespace)));
+
+	/* Not a member of the extension, so that it is dumped; but it goes with it. */
+	ObjectAddressSet(own, RelationRelationId, table_oid(table_of(job)));
+	ObjectAddressSet(common, RelationRelationId, table_oid(&tasks));
+	recordDependencyOn(&own, &common, DEPENDENCY_AUTO);
+}
+
+/* Waits for the tasks that are running.  The caller saves the job. */
+void
+task_drop_table(Job *job)
+{
+	ObjectAddress own;
+
+	ObjectAddressSet(own, RelationRelationId, table_oid(table_of(job)));
+	performDeletion(&own, DROP_RESTRICT, PERFORM_DELETION_INTERNAL);
+	job->own_table = false;
+}
+
+int64
+task_next_id(void)
+{
+	static Oid sequence;
+
+	return store_next_value("task_id", &sequence);
+}
+
+/* No id that task_next_id has given out is higher. */
+int64
+task_last_id(void)
+{
+	return store_last_value("task_id");
 }
 
 static void
@@ -35,6 +123,15 @@ scan_by_job(Scan *scan, const Job *job)
 {
 	scan_begin(scan, table_of(job), ForwardScanDirection);
 	scan_where_id(scan, FIELD(job), job->id);
+}
+
+static void
+scan_between(Scan *scan, int64 first, int64 last, ScanDirection direction)
+{
+	scan->direction = direction;
+	scan_where(scan, FIELD(id), BTGreaterEqualStrategyNumber,
+			   Int64GetDatum(first));
+	scan_where(scan, FIELD(id), BTLessEqualStrategyNumber, Int64GetDatum(last));
 }
 
 static void
@@ -122,10 +219,7 @@ task_read_tickets(const Job *job, int64 first, int64 last, Ticket *tickets,
 	Scan scan;
 
 	scan_by_job(&scan, job);
-	scan_where(&scan, FIELD(id), BTGreaterEqualStrategyNumber,
-			   Int64GetDatum(first));
-	scan_where(&scan, FIELD(id), BTLessEqualStrategyNumber,
-			   Int64GetDatum(last));
+	scan_between(&scan, first, last, ForwardScanDirection);
 	while (count < limit && scan_next(&scan, NULL))
 		if (task_needs_worker(DatumGetChar(scan_column(&scan, FIELD(state)))))
 			tickets[count++] =
@@ -139,28 +233,46 @@ task_read_tickets(const Job *job, int64 first, int64 last, Ticket *tickets,
  * Calls the visitor until it returns false.  It may change tasks, and runs in a
  * memory context that lasts for one task.
  */
-void
-task_visit(const Job *job, TaskState state, TaskVisitor visitor, void *arg)
+static void
+scan_visit(Scan *scan, const Job *job, TaskVisitor visitor, void *arg)
 {
 	MemoryContext scratch =
 		AllocSetContextCreate(CurrentMemoryContext, "pg_fanout visit",
 							  ALLOCSET_DEFAULT_SIZES);
 	bool more = true;
-	Scan scan;
 
-	scan_by_state(&scan, job, state);
-	while (more && scan_next(&scan, NULL))
+	while (more && scan_next(scan, NULL))
 	{
 		MemoryContext outer = MemoryContextSwitchTo(scratch);
 		Task task;
 
-		row_decode(scan.table, scan.heap, scan.tuple, &task);
+		row_decode(scan->table, scan->heap, scan->tuple, &task);
 		more = visitor(job, &task, arg);
 		MemoryContextSwitchTo(outer);
 		MemoryContextReset(scratch);
 	}
-	scan_end(&scan);
+	scan_end(scan);
 	MemoryContextDelete(scratch);
+}
+
+void
+task_visit(const Job *job, TaskState state, TaskVisitor visitor, void *arg)
+{
+	Scan scan;
+
+	scan_by_state(&scan, job, state);
+	scan_visit(&scan, job, visitor, arg);
+}
+
+void
+task_visit_back(const Job *job, int64 first, int64 last, TaskVisitor visitor,
+				void *arg)
+{
+	Scan scan;
+
+	scan_by_job(&scan, job);
+	scan_between(&scan, first, last, BackwardScanDirection);
+	scan_visit(&scan, job, visitor, arg);
 }
 
 bool
@@ -188,4 +300,107 @@ task_count_all(const Job *job)
 
 	scan_by_job(&scan, job);
 	return scan_count(&scan);
+}
+
+static void
+scan_by_chain(Scan *scan, const Job *job, const Task *task)
+{
+	scan_by_job(scan, job);
+	scan_where_id(scan, FIELD(chain), task->chain);
+}
+
+/* The nearest before it that was not skipped, looking no lower than floor. */
+bool
+task_find_before(const Job *job, const Task *task, int64 floor, Task *found)
+{
+	bool exists;
+	Scan scan;
+
+	scan_by_chain(&scan, job, task);
+	scan_between(&scan, floor, task->id - 1, BackwardScanDirection);
+	do
+		exists = scan_next(&scan, found);
+	while (exists && found->state == TASK_SKIPPED);
+	scan_end(&scan);
+	return exists;
+}
+
+/* The nearest after it that was not skipped, or 0. */
+int64
+task_id_after(const Job *job, const Task *task)
+{
+	int64 id = 0;
+	Scan scan;
+
+	scan_by_chain(&scan, job, task);
+	scan_between(&scan, task->id + 1, PG_INT64_MAX, ForwardScanDirection);
+	while (id == 0 && scan_next(&scan, NULL))
+		if (DatumGetChar(scan_column(&scan, FIELD(state))) != TASK_SKIPPED)
+			id = DatumGetInt64(scan_column(&scan, FIELD(id)));
+	scan_end(&scan);
+	return id;
+}
+
+/* Those that come after it and before the next that has failed. */
+int64
+task_count_held(const Job *job, const Task *task)
+{
+	int64 count = 0;
+	char state = TASK_READY;
+	Scan scan;
+
+	scan_by_chain(&scan, job, task);
+	scan_between(&scan, task->id + 1, PG_INT64_MAX, ForwardScanDirection);
+	while (state != TASK_FAILED && scan_next(&scan, NULL))
+	{
+		state = DatumGetChar(scan_column(&scan, FIELD(state)));
+		count += state != TASK_FAILED && state != TASK_SKIPPED;
+	}
+	scan_end(&scan);
+	return count;
+}
+
+/* The transaction that last wrote a task, which the caller has just read. */
+TransactionId
+task_xmin(const Job *job, const Task *task)
+{
+	return table_xmin(table_of(job), &task->tid);
+}
+
+/* A twin that no worker has, and that none can take until we commit; or 0. */
+static int64
+task_pin_twin(Scan *scan, TaskTest is_twin, void *arg)
+{
+	int64 id = 0;
+	Task other;
+
+	while (id == 0 && scan_next(scan, &other))
+		if (is_twin(&other, arg) && table_pin(scan->table, &other.tid))
+			id = other.id;
+	scan_end(scan);
+	return id;
+}
+
+/*
+ * Gives the task an id and inserts it, unless one with its token passes the test.
+ * Returns the id of the one or the other.
+ */
+int64
+task_insert_unique(const Job *job, Task *task, TaskTest is_twin, void *arg)
+{
+	Oid hash = (Oid) (task->token ^ job->id);
+	int64 id;
+	Scan scan;
+
+	scan_by_job(&scan, job);
+	scan_where_id(&scan, FIELD(token), task->token);
+	scan_reserve(&scan, hash, false);
+	id = task_pin_twin(&scan, is_twin, arg);
+	if (id == 0)
+	{
+		id = task->id = task_next_id();
+		task_save(job, task);
+	}
+	scan_unreserve(&scan, hash);
+	return id;
 }

@@ -28,16 +28,21 @@ typedef struct Task
 	ArrayType *args;
 	char state;
 	bool ran;
+	bool reported;
+	int32 phase;
 	int32 attempts;
 	int32 errors;
 	int32 setbacks;
 	int32 crashes;
 	TimestampTz due;
+	int64 chain;
+	int64 token;
 	int64 rows;
 	TimestampTz started_at;
 	TimestampTz finished_at;
 	char *label;
 	ArrayType *notices;
+	ArrayType *cause;
 	Failure failure;
 } Task;
 
@@ -56,6 +61,11 @@ task_needs_worker(char state)
 		   state == TASK_WAITING;
 }
 
+extern void task_create_table(Job *job, const char *tablespace);
+extern void task_drop_table(Job *job);
+
+extern int64 task_next_id(void);
+extern int64 task_last_id(void);
 extern void task_save(const Job *job, Task *task);
 extern void task_insert_many(const Job *job, Task *tasks, int count);
 extern bool task_delete(const Job *job, Task *task);
@@ -74,5 +84,20 @@ extern void task_visit(const Job *job, TaskState state, TaskVisitor visitor,
 extern bool task_first(const Job *job, TaskState state, Task *task);
 extern int64 task_count(const Job *job, TaskState state);
 extern int64 task_count_all(const Job *job);
+
+/* All tasks from "last" down to "first". */
+extern void task_visit_back(const Job *job, int64 first, int64 last,
+							TaskVisitor visitor, void *arg);
+
+/* The other tasks of a task's chain */
+extern bool task_find_before(const Job *job, const Task *task, int64 floor,
+							 Task *found);
+extern int64 task_id_after(const Job *job, const Task *task);
+extern int64 task_count_held(const Job *job, const Task *task);
+extern TransactionId task_xmin(const Job *job, const Task *task);
+
+typedef bool (*TaskTest)(const Task *task, void *arg);
+extern int64 task_insert_unique(const Job *job, Task *task, TaskTest is_twin,
+								void *arg);
 
 #endif
