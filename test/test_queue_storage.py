@@ -1,0 +1,151 @@
+"""A queue outlives crashes and dumps, stays small, and lies where told."""
+
+import pytest
+
+from harness import BROKEN, PAUSED, WORK, raises, upto
+from queues import (ON_ERROR, ON_SUCCESS, create, enqueue, enqueue_in,
+                    enqueue_keys, prepare)
+
+
+def kill_worker(db):
+    db.kill(db.until("SELECT pid FROM fanout.workers"))
+
+
+def restore(server, db):
+    restored = server.empty_database()
+    server.program("psql", "-X", "-v", "ON_ERROR_STOP=1", restored.dsn,
+                   stdin=server.program("pg_dump", db.dsn))
+    return restored
+
+
+@pytest.mark.parametrize("order_by", [None, "{2}"])
+def test_exactly_once_through_crashes(private_db, order_by):
+    db = private_db
+    job = create(db, f"{WORK}, pg_sleep(0.001)", "{int, int}", workers=3,
+                 on_success="SELECT work($1 + 10000)",
+                 on_error="SELECT work(-$1)", order_by=order_by)
+    failing = range(7, 901, 7)
+    db.break_keys(*failing)
+    for turn, disaster in enumerate([kill_worker,
+                                     lambda db: db.restart("immediate"),
+                                     lambda db: db.restart("fast")]):
+        # A failing request has a key to itself, and so holds nobody back.
+        db.run(f"""
+            SELECT fanout.enqueue('q', n, CASE n % 7 WHEN 0 THEN n
+                                                     ELSE -n % 5 END)
+            FROM generate_series({turn * 300 + 1}, {turn * 300 + 300}) n""")
+        db.until(f"SELECT max(key) > {10050 + turn * 300} FROM done")
+        disaster(db)
+    db.until_job(job, "pending = 0")
+    good = [key for key in upto(900) if key not in failing]
+    assert db.done() == sorted([*good, *(key + 10000 for key in good),
+                                *(-key for key in failing)])
+    row = db.job(job)
+    assert (row.succeeded, row.failed) == (len(good), len(failing))
+
+
+def test_wait_is_durable(private_server):
+    db = private_server({"wal_writer_delay": "10s"}).database()
+    job = create(db, on_error=ON_ERROR)
+    db.break_keys(3)
+    enqueue_keys(db, 3)
+    with raises(BROKEN):
+        db.wait(job)
+    before = db.tasks(job)
+    db.restart("immediate")
+    assert (db.tasks(job), db.done()) == (before, [1, 2, 203])
+    db.wait(job)
+
+
+def test_restart_keeps_keys_delays_and_prepared_requests(private_server):
+    db = private_server({"max_prepared_transactions": "2"}).database()
+    job = create(db, types="{int, int}", order_by="{2}", unique_by="{1}")
+    prepare(db, 5, 5)
+    db.break_keys(1)
+    enqueue(db, 1, 0)
+    follower = enqueue(db, 2, 0)
+    db.wait(job, raise_error=False)
+    enqueue_in(db, "0.5 s", 3, 3)
+    db.restart("immediate")
+    assert enqueue(db, 2, 0) == follower
+    assert enqueue(db, 4, 4) > follower
+    db.until_done([3, 4])
+    db.run("COMMIT PREPARED 'held'")
+    db.until_done([3, 4, 5])
+    db.mend()
+    db.call("retry", job)
+    db.until_done(upto(5))
+
+
+def test_dump_and_restore(server, db):
+    # The type and its values have other OIDs after the restore.
+    db.run("CREATE TYPE lane AS ENUM ('left', 'right')")
+    owner, client = db.role(), db.role()
+    user = db.connect(owner)
+    job = create(user, types="{int, lane}", on_success=ON_SUCCESS,
+                 order_by="{2}", unique_by="{1, 2}")
+    user.call("grant_queue", "q", client)
+    db.break_keys(2)
+    *_, follower = [enqueue(user, key, "left") for key in upto(3)]
+    user.wait(job, raise_error=False)
+
+    restored = restore(server, db)
+    user, client = restored.connect(owner), restored.connect(client)
+    with raises(PAUSED):
+        user.wait(job)
+    assert enqueue(client, 3, "left") == follower
+    assert enqueue(client, 4, "left") > follower
+    enqueue(client, 5, "right")
+    user.call("resume", job)
+    user.wait(job, raise_error=False)
+    assert 4 not in restored.done()
+    restored.mend()
+    user.call("retry", job)
+    user.wait(job)
+    assert restored.done() == upto(5) + [key + 100 for key in upto(5)]
+
+
+def test_size_is_bounded(db):
+    batch = 25_000
+    job = create(db, "SELECT", workers=1)
+    sizes = []
+    for _ in range(5):
+        enqueue_keys(db, batch)
+        db.wait(job)
+        db.run("VACUUM")
+        sizes.append(db.value("""
+            SELECT sum(pg_total_relation_size(oid)) FROM pg_class
+            WHERE relkind = 'r'
+              AND relnamespace = 'fanout_store'::regnamespace"""))
+    assert 5_000 <= db.value("SELECT count(*) FROM fanout.tasks") <= 20_000
+    assert db.job(job).succeeded == 5 * batch
+    assert sizes[-1] < 1.5 * max(sizes[:2]), sizes
+
+
+def test_tablespace(private_db):
+    db = private_db
+    db.run("SET allow_in_place_tablespaces = on")
+    db.run("CREATE TABLESPACE spare LOCATION ''")
+    name = db.role()
+    owner = db.connect(name)
+    with raises("42501"):
+        create(owner, tablespace="spare")
+    db.run(f"GRANT CREATE ON TABLESPACE spare TO {name}")
+    job = create(owner, tablespace="spare")
+    assert owner.value("SELECT tablespace FROM fanout.queues") == "spare"
+    owner.call("pause", job)
+    empty = db.value("SELECT pg_tablespace_size('spare')")
+    enqueue_keys(owner, 2000)
+    assert db.value("SELECT pg_tablespace_size('spare')") > empty + 2000 * 30
+    assert owner.task_states(job) == ["pending"] * 2000
+
+    db.restart("immediate")
+    for copy in (restore(db.server, db), db):
+        owner = copy.connect(name)
+        enqueue(owner, 2001)
+        owner.call("resume", job)
+        owner.wait(job)
+        assert copy.done() == upto(2001)
+        owner.call("drop_job", job, force=True)
+    db.until("""SELECT count(*) = 0 FROM pg_class WHERE reltablespace =
+                (SELECT oid FROM pg_tablespace WHERE spcname = 'spare')""")
