@@ -2,8 +2,8 @@
 
 import pytest
 
-from harness import (BROKEN, CANCELLED, WORK, fanout, keys, raises, until,
-                     upto)
+from harness import (
+    BROKEN, CANCELLED, PAUSED, WORK, fanout, keys, raises, until, upto)
 
 CHILD = fanout("for_each", keys(3), WORK, workers=1)
 SUBMIT = f"SELECT {CHILD}"
@@ -142,3 +142,29 @@ def test_waiting_tasks_never_deadlock_a_stock_server(private_db):
     db.wait(db.for_each(keys(20), "CALL descend($1, 3)", atomic=False,
                         workers=20))
     assert db.done() == upto(20)
+
+
+def test_pause_does_not_fail_a_task_that_waits_for_its_child(db):
+    gate = db.gate()
+    child = fanout("for_each", keys(3), WORK, workers=1)
+    job = db.submit(f"CALL fanout.wait({child})", atomic=False)
+    gate.reached()
+    db.call("pause", job)
+    gate.open()
+    db.until(f"SELECT count(*) = 0 FROM fanout.workers WHERE job <> {job}")
+    with raises(PAUSED):
+        db.wait(job)
+    db.call("resume", job)
+    db.wait(job)
+    assert db.done() == [1, 2, 3]
+
+
+def test_dropping_the_last_unfinished_child_ends_its_parent(db):
+    db.gate()
+    child = fanout("submit", "SELECT work(1)", name="child")
+    job = db.submit(f"SELECT {child}; SELECT 1 / 0", atomic=False)
+    db.until_job(job, "failed = 1")
+    db.call("skip", job, 1)
+    db.until(f"SELECT count(*) = 0 FROM fanout.workers WHERE job = {job}")
+    db.call("drop_job", db.call("job", "child"), force=True)
+    db.wait(job)

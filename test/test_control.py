@@ -2,7 +2,8 @@
 
 import pytest
 
-from harness import BROKEN, CANCELLED, PAUSED, WORK, keys, raises, until, upto
+from harness import (
+    BROKEN, CANCELLED, PAUSED, WORK, fanout, keys, raises, until, upto)
 
 
 @pytest.fixture
@@ -172,3 +173,21 @@ def test_dropping_a_running_job_takes_force(db):
     db.call("drop_job", job, force=True)
     until(lambda: not gate.held(), "the task to stop")
     assert (db.jobs(), db.tasks(job), db.done()) == ([], [], [])
+
+
+def test_retry_of_a_running_task_is_refused_at_once(db):
+    gate = db.gate()
+    job = db.submit("SELECT work(1)")
+    gate.reached()
+    db.run("SET lock_timeout = '1s'")
+    with raises("55000"):
+        db.call("retry", job, 1)
+
+
+def test_a_waiting_task_of_a_cancelled_job_can_be_skipped(db):
+    gate = db.gate()
+    job = db.submit("SELECT " + fanout("submit", "SELECT work(1)"))
+    gate.reached()
+    db.call("cancel", job)
+    db.call("skip", job, 1)
+    assert db.task_states(job) == ["skipped"]

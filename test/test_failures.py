@@ -5,7 +5,8 @@ from datetime import timedelta
 
 import pytest
 
-from harness import BROKEN, FLAKY, INTERRUPTED, WORK, keys, raises, until
+from harness import (
+    BROKEN, FLAKY, INTERRUPTED, WORK, fanout, keys, raises, until)
 
 
 def test_failed_task_does_not_stop_the_others(db):
@@ -135,3 +136,10 @@ def test_dropped_procedure_fails_only_its_job(db):
         db.wait(doomed)
     db.wait(other)
     assert db.done() == [2]
+
+
+def test_an_error_with_one_of_our_codes_is_not_taken_for_a_crash(db):
+    """fanout.wait raises FO005 in a task whose child was set aside."""
+    job = db.submit("SELECT flaky(1, 'FO005')", atomic=False)
+    with raises("FO005", "not this time"):
+        db.wait(job)

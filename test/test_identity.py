@@ -175,3 +175,19 @@ def test_look_alikes_in_the_search_path_go_unused(db):
     user.wait(job)
     user.call("drop_job", job)
     assert db.done() == upto(3)
+
+
+def test_set_transaction_works_whatever_the_size_of_the_arguments(db):
+    job = db.for_each(
+        "SELECT string_agg(md5(g::text), '') "
+        "FROM generate_series(1, 500) g UNION ALL SELECT 'small'",
+        "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT length($1)")
+    db.wait(job)
+
+
+def test_a_task_has_the_libraries_that_its_role_preloads(db):
+    role = db.role()
+    db.run(f"ALTER ROLE {role} SET session_preload_libraries = auto_explain")
+    user = db.connect(role)
+    user.run("SHOW auto_explain.log_level")
+    user.wait(user.submit("SELECT current_setting('auto_explain.log_level')"))

@@ -2,7 +2,7 @@
 
 import os
 
-from harness import WORK, fanout, keys, upto
+from harness import WORK, fanout, keys, until, upto
 
 SLEEP = "SELECT pg_sleep(0.02)"
 
@@ -132,3 +132,26 @@ def test_worker_memory_is_flat(db):
         """, workers=1))
     early, late = db.column("SELECT bytes FROM usage ORDER BY key")
     assert late - early < 512 * 1024
+
+
+def test_tasks_that_wait_go_on_when_the_job_slots_are_full(private_db):
+    db = private_db
+    statement = f"CALL fanout.wait({fanout('submit', 'SELECT work(1)')})"
+    db.run(f"SELECT {fanout('submit', statement, atomic=False)} "
+           "FROM generate_series(1, 3600)")
+    until(lambda: len(db.done()) >= 10, "children to run")
+
+
+def test_measuring_does_not_fail_tasks_that_are_not_atomic(db):
+    role = db.role("LOGIN CONNECTION LIMIT 5")
+    db.foreign_server("remote")
+    db.run(f"""
+        ALTER USER MAPPING FOR postgres SERVER remote
+            OPTIONS (SET user '{role}');
+        CREATE VIEW slow AS SELECT pg_sleep(0.02)::text AS nap;
+        GRANT SELECT ON slow TO PUBLIC;
+        CREATE FOREIGN TABLE far (nap text) SERVER remote
+            OPTIONS (table_name 'slow')""")
+    job = db.for_each(keys(600), "SELECT * FROM far", atomic=False)
+    db.wait(job, raise_error=False)
+    assert db.job(job).failed < 20

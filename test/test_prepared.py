@@ -45,3 +45,23 @@ def test_commit_prepared_after_a_restart(private_server):
     assert db.done() == [2]
     db.run("COMMIT PREPARED 'held'")
     db.until_done([1, 2])
+
+
+def test_a_prepared_rollback_is_forgotten(private_server):
+    server = private_server({"max_prepared_transactions": "5"})
+    db = server.database()
+    db.run("BEGIN")
+    db.submit("SELECT 1")
+    db.run("PREPARE TRANSACTION 'old'")
+    db.run("ROLLBACK PREPARED 'old'")
+
+    # Have the first segment of pg_xact removed.
+    db.run("SET synchronous_commit = off")
+    db.run("DO $$ BEGIN FOR i IN 1..1100000 LOOP "
+           "PERFORM txid_current(); COMMIT; END LOOP; END $$")
+    db.run("ALTER DATABASE template0 ALLOW_CONNECTIONS true")
+    for name in db.column("SELECT datname FROM pg_database"):
+        server.attach(name).run("VACUUM FREEZE")
+
+    db.run("BEGIN; INSERT INTO done VALUES (1); PREPARE TRANSACTION 'new'")
+    db.run("COMMIT PREPARED 'new'")

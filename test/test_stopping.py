@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from harness import CANCELLED, SilentPeer, WORK, keys, raises, until
+from harness import BROKEN, CANCELLED, WORK, SilentPeer, keys, raises, until
 
 SOON = 15  # seconds
 
@@ -97,3 +97,18 @@ def test_fast_shutdown_stops_both(private_db, peer):
     db.cluster.stop("fast")
     assert time.monotonic() - start < SOON
     assert "abnormal" not in db.server.log()
+
+
+def test_cancel_stops_the_tasks_of_a_job_that_stopped_early(db):
+    slow, bad = db.gate(1), db.gate(2)
+    db.break_keys(2)
+    with db.transaction():
+        job = db.for_each(keys(2), WORK, workers=2)
+        db.call("configure", job, "max_failures", "0")
+    slow.reached()
+    bad.open()
+    db.until_job(job, "state = 'failed'")
+    db.call("cancel", job)
+    with raises(BROKEN):
+        db.wait(job)
+    assert db.done() == []

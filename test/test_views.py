@@ -72,3 +72,10 @@ def test_worker_shows_its_task_and_who_blocks_it(db):
     assert worker.since >= db.job(job).submitted_at
     gate.open()
     until(lambda: not db.rows("TABLE fanout.workers"), "the worker to leave")
+
+
+def test_notices_are_kept_in_the_database_encoding(db):
+    job = db.submit("SET client_encoding = 'LATIN1';"
+                    "DO $$ BEGIN RAISE NOTICE '%', chr(233); END $$")
+    db.wait(job)
+    assert db.task(job).notices == ["NOTICE: \xe9"]

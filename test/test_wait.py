@@ -2,8 +2,8 @@
 
 import pytest
 
-from harness import (CANCELLED, PAUSED, TIMED_OUT, WORK, keys, raises, until,
-                     upto)
+from harness import (
+    CANCELLED, PAUSED, TIMED_OUT, WORK, fanout, keys, raises, until, upto)
 
 WAIT = "CALL fanout.wait(fanout.submit('SELECT work(1)'))"
 
@@ -178,3 +178,31 @@ def test_every_waiter_wakes(db):
                for _ in range(5)]
     gate.open()
     assert [w.result().statusmessage for w in waiting] == ["CALL"] * 5
+
+
+def test_wait_refuses_an_uncommitted_change_to_a_child(db):
+    gate = db.gate()
+    db.submit("SELECT " + fanout("for_each", keys(3), WORK, workers=1),
+              name="parent")
+    gate.reached()
+    parent, child = (job.id for job in db.jobs())
+    db.call("pause", child)
+    gate.open()
+    until(lambda: not db.backends("worker"))
+    with raises("25001"), db.transaction():
+        db.call("resume", child)
+        db.wait(parent)
+
+
+def test_wait_sees_that_its_lock_keeps_the_pool_from_a_child(server, db):
+    server.set("fanout.max_workers", 1)
+    db.run("CREATE TABLE locked (n int)")
+    gate = db.gate()
+    job = db.submit(f"SELECT work(1), {fanout('submit', 'SELECT 1')}")
+    gate.reached()
+    other = db.submit("INSERT INTO locked VALUES (1)")
+    db.call("configure", other, "priority", "5")
+    with raises("40P01"), db.transaction():
+        db.run("LOCK locked")
+        gate.open()
+        db.wait(job)

@@ -263,7 +263,7 @@ arguments_unpack(Codec *codec, ArrayType *args)
 		(Unpacking){arguments_to_strings(args), makeParamList(codec->count)};
 
 	if (codec->needs_snapshot)
-		PushActiveSnapshot(GetTransactionSnapshot());
+		PushActiveSnapshot(store_snapshot());
 	codec_convert(codec, codec_read, &unpacking);
 	if (codec->needs_snapshot)
 		PopActiveSnapshot();

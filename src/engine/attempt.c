@@ -13,6 +13,7 @@
 #include "commands/discard.h"
 #include "commands/trigger.h"
 #include "jit/jit.h"
+#include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "tcop/tcopprot.h"
 #include "utils/fmgrprotos.h"
@@ -30,6 +31,9 @@
 #include "engine/stop.h"
 #include "engine/transaction.h"
 #include "errcodes.h"
+
+/* For each part of an error */
+#define MAX_ERROR_BYTES 8000
 
 Attempt *current_attempt;
 
@@ -153,11 +157,20 @@ attempt_recover(MemoryContext context)
 	return error;
 }
 
+static char *
+clip(char *text)
+{
+	if (text)
+		text[pg_mbcliplen(text, (int) strlen(text), MAX_ERROR_BYTES)] = '\0';
+	return text;
+}
+
 static Failure
 failure_from_error(const ErrorData *error, const Policy *policy)
 {
-	Failure failure = {error->sqlerrcode, error->message, error->detail,
-					   error->hint, error->context};
+	Failure failure = {error->sqlerrcode, clip(error->message),
+					   clip(error->detail), clip(error->hint),
+					   clip(error->context)};
 
 	if (stop_reason() == STOP_TIMEOUT)
 		failure = (Failure){.code = ERRCODE_QUERY_CANCELED,
@@ -177,6 +190,7 @@ attempt_fail(Attempt *attempt, const ErrorData *error)
 	Failure failure = failure_from_error(error, &attempt->policy);
 	Task *task = &attempt->task;
 	Task tried = *task;
+	Ending ending = guard_saw_commit() ? ENDED_UNCLEANLY : ENDED_CLEANLY;
 
 	session_reset();
 	transaction_begin();
@@ -188,7 +202,7 @@ attempt_fail(Attempt *attempt, const ErrorData *error)
 			task->attempts = tried.attempts;
 			task->started_at = tried.started_at;
 			attempt_keep_notices(task);
-			outcome_fail(attempt->worker, job, task, &failure);
+			outcome_fail(attempt->worker, job, task, &failure, ending);
 		}
 		else if (task->state == TASK_STARTED)
 		{
@@ -196,8 +210,10 @@ attempt_fail(Attempt *attempt, const ErrorData *error)
 			task_save(job, task);
 		}
 	}
-	transaction_commit();
+
+	/* By the time that the failure shows, the task can be retried. */
 	attempt_mark(attempt->worker, 0);
+	transaction_commit();
 }
 
 static void
@@ -256,7 +272,10 @@ attempt_review(Attempt *attempt, const Failure *casualty)
 			task->attempts += task->state == TASK_READY && !task->phase;
 			transaction_make_durable();
 			outcome_fail(attempt->worker, job, task,
-						 casualty->code ? casualty : &unknown);
+						 casualty->code ? casualty : &unknown,
+						 casualty->code == ERRCODE_FANOUT_CRASHED
+							 ? ENDED_IN_CRASH
+							 : ENDED_UNCLEANLY);
 		}
 	}
 	transaction_commit();
@@ -300,7 +319,7 @@ attempt_read(Attempt *attempt, const Ticket *ticket)
 	transaction_start();
 	if (task_fetch(attempt->load->job, ticket, &attempt->task))
 		return true;
-	PushActiveSnapshot(GetTransactionSnapshot());
+	PushActiveSnapshot(store_snapshot());
 	return task_find(attempt->load->job, ticket->id, &attempt->task);
 }
 

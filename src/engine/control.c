@@ -58,8 +58,22 @@ revive_parent_task(const Job *job)
 }
 
 static void
+refuse_running(const Job *job, int64 id)
+{
+	ereport(
+		ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+		errmsg("task " INT64_FORMAT " of job " INT64_FORMAT " is under way", id,
+			   job->id),
+		errhint(
+			"Cancel the job, or the child that the task waits for, first."));
+}
+
+static void
 require_task(const Job *job, int64 id, Task *task)
 {
+	/* Locking a running task would wait until it is over. */
+	if (progress_is_running(job, id))
+		refuse_running(job, id);
 	if (task_lock(job, id, task))
 		return;
 	if (id >= 1 && !kind_of(job)->endless && id <= job->tasks)
@@ -103,7 +117,10 @@ fanout_cancel(PG_FUNCTION_ARGS)
 {
 	Job *job = arg_job_locked(fcinfo, "fanout.cancel()");
 
-	if (!job_is_unfinished(job) && job->state != JOB_CANCELLED)
+	/* A job that was stopped early lets its running tasks finish. */
+	if (job->state == JOB_FAILED && !progress_is_quiet(job))
+		wakeup_job(job, WAKE_CHANGED | WAKE_STOP);
+	else if (!job_is_unfinished(job) && job->state != JOB_CANCELLED)
 		refuse_state("cancel", job, NULL);
 	lifecycle_cancel(job);
 	PG_RETURN_VOID();
@@ -172,20 +189,12 @@ fanout_skip(PG_FUNCTION_ARGS)
 {
 	Job *job = arg_job_locked(fcinfo, "fanout.skip()");
 	int64 id = DatumGetInt64(arg_required(fcinfo, 1, "task"));
-	bool running = progress_is_running(job, id);
 	Task task;
 
-	/* Locking a running task would wait until it is over. */
-	if (!running)
-		require_task(job, id, &task);
-	if (running || task.state == TASK_WAITING ||
-		(task.state == TASK_STARTED && job_is_active(job)))
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("task " INT64_FORMAT " of job " INT64_FORMAT
-					   " is under way",
-					   id, job->id),
-				errhint("Cancel the job, or the child that the task waits for, "
-						"first."));
+	require_task(job, id, &task);
+	if ((task.state == TASK_WAITING || task.state == TASK_STARTED) &&
+		job_is_unfinished(job))
+		refuse_running(job, id);
 	if (task.state == TASK_SKIPPED)
 		PG_RETURN_VOID();
 

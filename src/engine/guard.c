@@ -25,6 +25,7 @@ static ProcessUtility_hook_type next_utility_hook;
 
 static int64 root_job; /* 0: no task is running */
 static bool task_is_atomic;
+static bool task_committed;
 static bool unlogged_used;
 static bool unlogged_recorded;
 
@@ -125,6 +126,7 @@ guard_on_utility(PlannedStmt *plan, const char *text, bool read_only_tree,
 static void
 guard_on_xact(XactEvent event, void *arg)
 {
+	task_committed |= root_job && event == XACT_EVENT_PRE_COMMIT;
 	if (!unlogged_used || unlogged_recorded || !root_job)
 		return;
 	if (event == XACT_EVENT_PRE_COMMIT)
@@ -149,10 +151,18 @@ guard_begin(int64 root, bool atomic)
 {
 	root_job = root;
 	task_is_atomic = atomic;
+	task_committed = false;
 }
 
 void
 guard_end(void)
 {
 	root_job = 0;
+}
+
+/* Did the latest task commit, or try to? */
+bool
+guard_saw_commit(void)
+{
+	return task_committed;
 }

@@ -257,6 +257,7 @@ identity_assume(const Job *job)
 	int count;
 
 	transaction_begin();
+	process_session_preload_libraries();
 	SetConfigOption("role", "none", PGC_USERSET, PGC_S_OVERRIDE);
 	setting_fix("client_encoding", GetDatabaseEncodingName(), PGC_USERSET);
 	setting_fix("exit_on_error", "off", PGC_USERSET);

@@ -136,7 +136,7 @@ lifecycle_drop(Job *job)
 	if (kind_of(job)->drop)
 		kind_of(job)->drop(job);
 	job->name = job->fingerprint = NULL;
-	lifecycle_set(job, JOB_DROPPED, WAKE_STOP | WAKE_PURGE);
+	lifecycle_end(job, JOB_DROPPED, WAKE_STOP | WAKE_PURGE);
 	for_each_child(job, 0, lifecycle_drop);
 }
 
@@ -353,7 +353,7 @@ lifecycle_settle(int64 id)
 	}
 	if (left > 0 && failed > 0 && kind_of(job)->count_held)
 		left -= kind_of(job)->count_held(job);
-	if (left > 0 || job_has_unfinished_child(id, 0))
+	if (left > 0 || job_find_unfinished_child(id, 0))
 		return;
 
 	if (failed > 0)

@@ -41,6 +41,8 @@ notice_keep(const char *fields)
 	MemoryContext outer = MemoryContextSwitchTo(context);
 	const char *message = message_field(fields, PG_DIAG_MESSAGE_PRIMARY);
 
+	/* A task can SET client_encoding. */
+	message = pg_client_to_server(message, (int) strlen(message));
 	notices[nnotices] = CStringGetTextDatum(
 		psprintf("%s: %.*s",
 				 message_field(fields, PG_DIAG_SEVERITY_NONLOCALIZED),

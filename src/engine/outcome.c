@@ -159,7 +159,7 @@ outcome_succeed(Worker *me, const Job *job, Task *task, bool has_children)
 {
 	if (!has_children)
 		outcome_conclude(me, job, task, TASK_SUCCEEDED);
-	else if (!job_has_unfinished_child(job->id, task->id))
+	else if (!job_find_unfinished_child(job->id, task->id))
 		outcome_follow_children(me, job, task);
 	else if (task->state != TASK_WAITING)
 	{
@@ -188,19 +188,22 @@ is_setback(int code)
 	}
 }
 
+static bool
+is_refused_connection(int code)
+{
+	return code == ERRCODE_TOO_MANY_CONNECTIONS ||
+		   code == ERRCODE_SQLCLIENT_UNABLE_TO_ESTABLISH_SQLCONNECTION;
+}
+
 /*
- * If a remote server refused us a connection while others of the crew are at
- * work, it may have no more.  Then we leave, and the task is not to blame.
+ * If a remote server refuses us while others of the crew are at work, it may
+ * have no more connections.  Then we leave, and the task is not to blame.
  */
 static bool
-crew_is_too_large(Worker *me, int code)
+crew_is_too_large(Worker *me)
 {
 	JobSlot *slot = me->slot;
 	bool too_large;
-
-	if (code != ERRCODE_TOO_MANY_CONNECTIONS &&
-		code != ERRCODE_SQLCLIENT_UNABLE_TO_ESTABLISH_SQLCONNECTION)
-		return false;
 
 	shared_lock();
 	too_large = slot->busy > 1;
@@ -226,29 +229,31 @@ delay_ms(int first, int longest, int tries)
 
 /* Counts the failure.  Returns the delay before the next attempt, or -1. */
 static int64
-outcome_count(Worker *me, const Job *job, Task *task)
+outcome_count(Worker *me, const Job *job, Task *task, Ending ending)
 {
 	Policy policy = kind_policy(job, task);
 	int code = task->failure.code;
+	bool refused = is_refused_connection(code);
+	bool repeatable = policy.atomic || (refused && ending == ENDED_CLEANLY);
 
-	if (code == ERRCODE_FANOUT_CRASHED && ++task->crashes >= MAX_CRASHES)
+	if (ending == ENDED_IN_CRASH && ++task->crashes >= MAX_CRASHES)
 	{
 		task->failure.message = psprintf(
 			"the task was set aside after it crashed the server %d times",
 			task->crashes);
 		return -1;
 	}
-	if (code == ERRCODE_FANOUT_CRASHED && policy.atomic)
+	if (ending == ENDED_IN_CRASH && repeatable)
 		return 0;
-	if (code == ERRCODE_FANOUT_CRASHED)
+	if (ending == ENDED_IN_CRASH)
 		task->failure =
 			(Failure){.code = ERRCODE_FANOUT_INTERRUPTED,
 					  .message =
 						  "the task was interrupted: its process crashed"};
 
-	if (policy.atomic && crew_is_too_large(me, code))
+	if (refused && crew_is_too_large(me) && repeatable)
 		return 0;
-	if (policy.atomic && is_setback(code) && task->setbacks < MAX_SETBACKS)
+	if (repeatable && is_setback(code) && task->setbacks < MAX_SETBACKS)
 		return delay_ms(SETBACK_DELAY_MS, MAX_SETBACK_DELAY_MS,
 						++task->setbacks);
 	if (++task->errors <= policy.retries)
@@ -257,12 +262,13 @@ outcome_count(Worker *me, const Job *job, Task *task)
 }
 
 void
-outcome_fail(Worker *me, const Job *job, Task *task, const Failure *failure)
+outcome_fail(Worker *me, const Job *job, Task *task, const Failure *failure,
+			 Ending ending)
 {
 	int64 delay;
 
 	task->failure = *failure;
-	delay = outcome_count(me, job, task);
+	delay = outcome_count(me, job, task, ending);
 	if (delay < 0)
 	{
 		outcome_conclude(me, job, task, TASK_FAILED);

@@ -8,6 +8,7 @@
 #include "utils/wait_event.h"
 
 #include "engine/crew.h"
+#include "engine/engine.h"
 #include "engine/progress.h"
 #include "store/history.h"
 
@@ -45,36 +46,15 @@ all_wait_for_locks(const JobSlot *slot)
 	return blocked > 0 && blocked == slot->busy;
 }
 
-/* What the server is short of, for any of the job's descendants. */
-static Shortage
-children_shortage(const JobSlot *slot)
-{
-	dlist_iter iter;
-
-	if (slot->nchildren == 0)
-		return SHORTAGE_NONE;
-	dlist_foreach (iter, &shared->slots)
-	{
-		Shortage shortage = slot_of(iter)->shortage;
-
-		if ((shortage == SHORTAGE_POOL || shortage == SHORTAGE_PROCESSES) &&
-			slot_descends(slot_of(iter), slot))
-			return shortage;
-	}
-	return SHORTAGE_NONE;
-}
-
 /* Needs the lock. */
 static const char *
 slot_waiting_for(const JobSlot *slot)
 {
-	Shortage shortage = slot->shortage;
+	Shortage shortage = slot_family_shortage(slot);
 
 	if (slot->misfires > 0 && slot->busy == 0)
 		return psprintf("a worker: the last one failed: %s",
 						note_failure(&slot->note).message);
-	if (shortage == SHORTAGE_NONE)
-		shortage = children_shortage(slot);
 	if (shortage == SHORTAGE_NONE && all_wait_for_locks(slot))
 		return "locks: see blocked_by in fanout.workers";
 	if (shortage != SHORTAGE_NONE || slot->busy > 0)
@@ -110,6 +90,7 @@ progress_read(const Job *job)
 	Progress progress = {.job = job, .eta = NO_COUNT};
 	JobKey key = shared_key(job->id);
 	JobSlot *slot;
+	Job *child;
 	double rate = 0;
 
 	store_at_one_moment(progress_read_tables, &progress);
@@ -125,6 +106,8 @@ progress_read(const Job *job)
 		if (job_is_active(job))
 			progress.waiting_for = slot_waiting_for(slot);
 	}
+	else if (shared->overflow && job_is_active(job))
+		progress.waiting_for = "its turn: too many jobs are under way";
 	shared_unlock();
 
 	if (!job_is_active(job))
@@ -134,8 +117,9 @@ progress_read(const Job *job)
 			(int64) Min((double) progress.pending / rate * USECS_PER_SEC,
 						MAX_ETA);
 	if (!progress.waiting_for && progress.workers == 0 &&
-		job_has_unfinished_child(job->id, 0))
-		progress.waiting_for = "its child jobs";
+		(child = job_find_unfinished_child(job->id, 0)) != NULL)
+		progress.waiting_for = psprintf("child job " INT64_FORMAT ", which %s",
+										child->id, job_state_name(child));
 	return progress;
 }
 

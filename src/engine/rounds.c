@@ -106,7 +106,7 @@ rounds_look(TimestampTz now, bool *sweep)
 
 	shared_lock();
 	*sweep = shared->sweep_wanted ||
-			 (shared->overflow && shared->nslots < MAX_JOB_SLOTS / 2);
+			 (shared->overflow && shared->nslots < MAX_JOB_SLOTS * 3 / 4);
 	shared->swept = !shared->sweep_wanted && !shared->overflow && !to_sweep;
 	if (*sweep)
 		shared->sweep_wanted = shared->overflow = false;

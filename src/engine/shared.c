@@ -107,15 +107,15 @@ slot_find(const JobKey *key)
 }
 
 /*
- * Returns NULL if there is no room.  Some is kept for ancestors, without whose
- * slots the jobs that have one could not run and make room.
+ * Returns NULL if there is no room.  Some is kept for urgent use: for ancestors
+ * and awaited jobs, without which those that have a slot could not finish.
  */
 JobSlot *
-slot_create(const JobKey *key, Oid owner, bool ancestor)
+slot_create(const JobKey *key, Oid owner, bool urgent)
 {
 	JobSlot *slot;
 
-	if (shared->nslots >= MAX_JOB_SLOTS - (ancestor ? 0 : MAX_JOB_SLOTS / 8))
+	if (shared->nslots >= MAX_JOB_SLOTS - (urgent ? 0 : MAX_JOB_SLOTS / 8))
 		return NULL;
 
 	slot = hash_search(slots, key, HASH_ENTER, NULL);
@@ -148,6 +148,25 @@ slot_descends(const JobSlot *slot, const JobSlot *ancestor)
 	while (slot && slot != ancestor)
 		slot = slot->parent;
 	return slot != NULL;
+}
+
+/* Why the job is short of workers, or else what the server lacks for a child. */
+Shortage
+slot_family_shortage(const JobSlot *slot)
+{
+	dlist_iter iter;
+
+	if (slot->shortage != SHORTAGE_NONE || slot->nchildren == 0)
+		return slot->shortage;
+	dlist_foreach (iter, &shared->slots)
+	{
+		Shortage shortage = slot_of(iter)->shortage;
+
+		if ((shortage == SHORTAGE_POOL || shortage == SHORTAGE_PROCESSES) &&
+			slot_descends(slot_of(iter), slot))
+			return shortage;
+	}
+	return SHORTAGE_NONE;
 }
 
 /* Trusts nothing: the next worker looks at all that the tables say. */

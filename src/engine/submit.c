@@ -16,6 +16,7 @@
 #include "engine/engine.h"
 #include "engine/identity.h"
 #include "engine/lifecycle.h"
+#include "engine/progress.h"
 #include "engine/submit.h"
 #include "engine/wakeup.h"
 #include "store/history.h"
@@ -98,7 +99,8 @@ fingerprint_of(const Footprint *footprint)
 static bool
 job_has_effects(const Job *job)
 {
-	return job_is_unfinished(job) || history_tally(job->id).tasks > 0 ||
+	return job_is_unfinished(job) || !progress_is_quiet(job) ||
+		   history_tally(job->id).tasks > 0 ||
 		   (job->started_at && !job->atomic) ||
 		   job_list_children(job->id, 0) != NIL;
 }

@@ -58,10 +58,13 @@ dismiss_workers(Oid database)
 }
 
 static bool
-commits_prepared(Node *statement)
+finishes_prepared(Node *statement)
 {
+	TransactionStmt *command = (TransactionStmt *) statement;
+
 	return IsA(statement, TransactionStmt) &&
-		   ((TransactionStmt *) statement)->kind == TRANS_STMT_COMMIT_PREPARED;
+		   (command->kind == TRANS_STMT_COMMIT_PREPARED ||
+			command->kind == TRANS_STMT_ROLLBACK_PREPARED);
 }
 
 static void
@@ -71,7 +74,7 @@ utility_hook(PlannedStmt *plan, const char *text, bool read_only_tree,
 			 QueryCompletion *completion)
 {
 	const char *database = exclusive_database(plan->utilityStmt);
-	bool prepared = commits_prepared(plan->utilityStmt);
+	bool prepared = finishes_prepared(plan->utilityStmt);
 
 	if (database)
 		dismiss_workers(get_database_oid(database, true));

@@ -89,8 +89,9 @@ wait_look(Wait *wait, TimestampTz now)
 		return true;
 
 	/* After an end, nothing of the job's is still running when we return. */
-	if (job->state == JOB_PAUSED ||
-		(!job_is_active(job) && progress_is_quiet(job)))
+	if (job->state == JOB_PAUSED
+			? !waiter_is_parent(job)
+			: !job_is_active(job) && progress_is_quiet(job))
 	{
 		wait->call.failure = lifecycle_failure(job);
 		if (!wait->call.failure.hint)
@@ -103,6 +104,9 @@ wait_look(Wait *wait, TimestampTz now)
 							 : "");
 		return true;
 	}
+	if (job_is_active(job) && !wakeup_is_pending(job->id))
+		waiter_claim_slot(job);
+
 	wait->polls = job_is_open(job) && job_is_active(job);
 	if (wait->polls && kind_of(job)->wait(job, &wait->call))
 	{
@@ -194,6 +198,24 @@ wait_run(Wait *wait)
 	waiter_leave(0, 0);
 }
 
+/* Has this transaction changed the job, or one of its descendants? */
+static bool
+family_is_pending(int64 id)
+{
+	ListCell *cell;
+
+	foreach (cell, wakeup_list_pending())
+	{
+		Job *job = job_find(*(int64 *) lfirst(cell));
+
+		while (job && job->id != id)
+			job = job->parent ? job_find(job->parent) : NULL;
+		if (job)
+			return true;
+	}
+	return false;
+}
+
 static void
 refuse_uncommitted(int64 job)
 {
@@ -246,7 +268,7 @@ fanout_wait(PG_FUNCTION_ARGS)
 	wait.next_report = TimestampTzPlusMilliseconds(wait.call.start, REPORT_MS);
 
 	SPI_connect_ext(wait.may_commit ? SPI_OPT_NONATOMIC : 0);
-	if (!wait.may_commit && wakeup_is_pending(wait.job))
+	if (!wait.may_commit && family_is_pending(wait.job))
 		refuse_uncommitted(wait.job);
 
 	wait_run(&wait);

@@ -55,6 +55,33 @@ waiter_enter(int64 job)
 	stuck_since = 0;
 }
 
+/* Where slots are short, a job that someone waits for goes first. */
+void
+waiter_claim_slot(const Job *job)
+{
+	JobKey key = shared_key(job->id);
+	JobSlot *slot;
+
+	if (shared->swept)
+		return;
+
+	shared_lock();
+	if (!slot_find(&key) &&
+		(slot = slot_create(&key, job->owner, true)) != NULL)
+	{
+		slot_rescan(slot);
+		shared_wake_launcher();
+	}
+	shared_unlock();
+}
+
+/* A task that waits for its child sits out a pause, as any parent does. */
+bool
+waiter_is_parent(const Job *job)
+{
+	return current_attempt && job->parent == current_attempt->task.job;
+}
+
 /* Has the form of an exit callback.  After an error, a seat is simply taken. */
 void
 waiter_leave(int code, Datum arg)
@@ -165,7 +192,8 @@ blocked_pool(void)
 
 	shared_lock();
 	slot = slot_find(&my_waiter()->key);
-	if (slot && slot->shortage != SHORTAGE_NONE && family_pids(slot) == NIL)
+	if (slot && slot_family_shortage(slot) != SHORTAGE_NONE &&
+		slot->family_busy == 0)
 		pool = list_delete_int(family_pids(NULL), MyProcPid);
 	shared_unlock();
 

@@ -49,6 +49,7 @@ typedef struct Prepared
 } Prepared;
 
 static List *pending;	   /* of Wakeup, in TopTransactionContext */
+static int64 highest_job;  /* that has ever been among them */
 static Prepared *prepared; /* shared */
 
 /* Finished ones stay until wakeup_finish_prepared, hence the room to spare. */
@@ -57,6 +58,8 @@ static Prepared *prepared; /* shared */
 static Wakeup *
 wakeup_find(int64 job)
 {
+	if (job > highest_job)
+		return NULL;
 	for (int i = list_length(pending) - 1; i >= 0; i--)
 		if (((Wakeup *) list_nth(pending, i))->key.id == job)
 			return list_nth(pending, i);
@@ -83,6 +86,7 @@ wakeup_for(const Job *job)
 					   .due = NEVER,
 					   .subxact = GetCurrentSubTransactionId()};
 	pending = lappend(pending, wakeup);
+	highest_job = Max(highest_job, job->id);
 	MemoryContextSwitchTo(outer);
 	return wakeup;
 }
@@ -123,6 +127,18 @@ bool
 wakeup_is_pending(int64 job)
 {
 	return wakeup_find(job) != NULL;
+}
+
+/* Pointers to the ids of all such jobs. */
+List *
+wakeup_list_pending(void)
+{
+	List *ids = NIL;
+	ListCell *cell;
+
+	foreach (cell, pending)
+		ids = lappend(ids, &((Wakeup *) lfirst(cell))->key.id);
+	return ids;
 }
 
 static JobSlot *
@@ -294,7 +310,11 @@ wakeup_finish_prepared(void)
 
 		if (!TransactionIdIsValid(xid) || TransactionIdIsInProgress(xid))
 			continue;
-		committed = TransactionIdDidCommit(xid);
+
+		/* A PREPARE that failed at the last moment may be long forgotten. */
+		committed =
+			!TransactionIdPrecedes(xid, ShmemVariableCache->oldestClogXid) &&
+			TransactionIdDidCommit(xid);
 
 		shared_lock();
 		if (entry->xid == xid)

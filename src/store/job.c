@@ -280,19 +280,17 @@ job_list_in_state(JobState state, int64 after, int limit)
 }
 
 /* Starts from the newest child, which is the likeliest to be unfinished. */
-bool
-job_has_unfinished_child(int64 parent, int64 task)
+Job *
+job_find_unfinished_child(int64 parent, int64 task)
 {
-	bool found = false;
+	Job *child = palloc0(sizeof(Job));
 	Scan scan;
 
 	scan_by_parent(&scan, BackwardScanDirection, parent, task);
-	while (!found && scan_next(&scan, NULL))
-	{
-		Job child = {.state = DatumGetChar(scan_column(&scan, FIELD(state)))};
-
-		found = job_is_unfinished(&child);
-	}
+	while (!job_is_unfinished(child) && scan_next(&scan, NULL))
+		child->state = DatumGetChar(scan_column(&scan, FIELD(state)));
+	if (job_is_unfinished(child))
+		row_decode(&jobs, scan.heap, scan.tuple, child);
 	scan_end(&scan);
-	return found;
+	return job_is_unfinished(child) ? job_localize(child) : NULL;
 }

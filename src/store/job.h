@@ -115,6 +115,6 @@ extern List *job_list_twins(const char *fingerprint, Oid owner);
 extern List *job_list_children(int64 parent, int64 task);
 extern List *job_list_in_state(JobState state, int64 after, int limit);
 
-extern bool job_has_unfinished_child(int64 parent, int64 task);
+extern Job *job_find_unfinished_child(int64 parent, int64 task);
 
 #endif

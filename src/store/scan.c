@@ -21,13 +21,24 @@
 
 static Snapshot moment;
 
+/*
+ * A new snapshot that, like those for the catalogs, does not count as the
+ * transaction's first: SET TRANSACTION may still follow.
+ */
+Snapshot
+store_snapshot(void)
+{
+	InvalidateCatalogSnapshot();
+	return GetCatalogSnapshot(InvalidOid);
+}
+
 /* All scans that the function makes see the tables at one moment. */
 void
 store_at_one_moment(void (*function)(void *arg), void *arg)
 {
 	Assert(!moment);
 	CommandCounterIncrement();
-	moment = RegisterSnapshot(GetLatestSnapshot());
+	moment = RegisterSnapshot(store_snapshot());
 	PG_TRY();
 	{
 		function(arg);
@@ -97,7 +108,7 @@ scan_open(Scan *scan, Snapshot dirty)
 		elog(ERROR, "table \"%s\" lacks an index", table->name);
 
 	CommandCounterIncrement();
-	scan->snapshot = RegisterSnapshot(moment ? moment : GetLatestSnapshot());
+	scan->snapshot = RegisterSnapshot(moment ? moment : store_snapshot());
 	scan->desc = systable_beginscan_ordered(scan->heap, scan->index,
 											dirty ? dirty : scan->snapshot,
 											scan->nkeys, scan->keys);

@@ -5,6 +5,8 @@
 #ifndef FANOUT_STORE_H
 #define FANOUT_STORE_H
 
+#include "utils/snapshot.h"
+
 /* An error, as a task or a job keeps it.  No error has a zero code. */
 typedef struct Failure
 {
@@ -27,6 +29,7 @@ extern bool store_exists(int elevel);
 extern void store_require(void);
 extern Oid store_relation(const char *name);
 extern Oid store_function(const char *name);
+extern Snapshot store_snapshot(void);
 extern void store_at_one_moment(void (*function)(void *arg), void *arg);
 extern int64 store_last_value(const char *sequence);
 extern int64 store_next_value(const char *sequence, Oid *cached);

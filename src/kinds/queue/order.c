@@ -52,7 +52,7 @@ is_first_in_chain(const Job *job, const Task *task)
 	TransactionId xmin = task_xmin(job, task);
 	bool known = floor->chain == task->chain && TransactionIdIsValid(xmin) &&
 				 TransactionIdPrecedes(xmin, floor->xmin);
-	TransactionId horizon = GetLatestSnapshot()->xmin;
+	TransactionId horizon = store_snapshot()->xmin;
 	Task before;
 
 	if (task_find_before(job, task, known ? floor->id : 0, &before))
