@@ -18,6 +18,8 @@ SHLIB_LINK = -Wl,-Bsymbolic
 # Nothing here is worth inlining into a query.
 override with_llvm = no
 
+include oracle/oracle.mk
+
 # "make demo" and "make test" must get as far as installing PostgreSQL.
 PG_CONFIG ?= pg_config
 PGXS := $(wildcard $(shell $(PG_CONFIG) --pgxs 2>/dev/null))
