@@ -130,6 +130,14 @@ def test_many_clients(db):
     assert db.done() == [key for key in upto(1200) if key % 5 != 1]
 
 
+def test_every_commit_wakes_a_sleeping_worker(db):
+    job = create(db, workers=1)
+    for key in upto(300):
+        enqueue(db, key)
+        db.wait(job)
+    assert db.done() == upto(300)
+
+
 def test_lone_delayed_request_runs_when_due(db):
     create(db, "INSERT INTO done SELECT (clock_timestamp() >= $1)::int",
            "{timestamptz}")
@@ -177,7 +185,7 @@ def test_wait_reports_each_failure_once(db):
     db.break_keys(2, 3, 5)
     enqueue_keys(db, 4)
     db.wait(job, raise_error=False)
-    with raises(BROKEN, r"(?s)broken: 2.*\b2\b"):
+    with raises(BROKEN, "2 tasks failed.*broken: 2"):
         db.wait(job)
     db.connect().wait(job)
     enqueue(db, 5)

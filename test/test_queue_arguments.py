@@ -106,7 +106,7 @@ def test_bad_definitions(db):
         ("22004", {"queue": None}),
         ("22004", {"statement": None}),
         ("22004", {"types": None}),
-        ("22004", {"types": "{int, NULL}"}),
+        ("22023", {"types": "{int, NULL}"}),
         ("22023", {"statement": " "}),
         ("22023", {"order_by": "{0}"}),
         ("22023", {"order_by": "{3}"}),

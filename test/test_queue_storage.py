@@ -114,7 +114,7 @@ def test_size_is_bounded(db):
         db.wait(job)
         db.run("VACUUM")
         sizes.append(db.value("""
-            SELECT sum(pg_total_relation_size(oid)) FROM pg_class
+            SELECT sum(pg_total_relation_size(oid))::bigint FROM pg_class
             WHERE relkind = 'r'
               AND relnamespace = 'fanout_store'::regnamespace"""))
     assert 5_000 <= db.value("SELECT count(*) FROM fanout.tasks") <= 20_000
