@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from harness import (
-    BROKEN, FLAKY, INTERRUPTED, WORK, fanout, keys, raises, until)
+    BROKEN, FLAKY, INTERRUPTED, WORK, keys, raises, until)
 
 
 def test_failed_task_does_not_stop_the_others(db):
