@@ -93,9 +93,10 @@ CREATE INDEX ON fanout_store.task (job, token) WHERE token IS NOT NULL;
 -- the lanes therefore give a job's exact progress, with no shared counter.
 CREATE TABLE fanout_store.history (
     job           bigint,
-    lane_tasks    bigint,
+    position      bigint,
     lane          integer,
     attempts      integer NOT NULL,
+    lane_tasks    bigint NOT NULL,
     lane_rows     bigint NOT NULL,
     id            bigint NOT NULL,
     rows          bigint NOT NULL,
@@ -104,7 +105,7 @@ CREATE TABLE fanout_store.history (
     args          text[],
     label         text,
     notices       text[],
-    PRIMARY KEY (job, lane, lane_tasks)
+    PRIMARY KEY (job, lane, position)
 );
 
 -- Rows die in these as fast as tasks run, and vacuum has to keep up.

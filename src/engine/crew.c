@@ -223,8 +223,10 @@ crew_wake(JobSlot *slot, int count)
 			(worker->state != WORKER_IDLE && worker->state != WORKER_STARTING))
 			continue;
 		if (worker->asleep)
+		{
+			worker->asleep = false;
 			SetLatch(&worker->proc->procLatch);
-		worker->asleep = false;
+		}
 		count--;
 	}
 	return count;

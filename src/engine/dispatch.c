@@ -143,6 +143,8 @@ reading_end(Reading *reading, JobSlot *slot)
 	for (int i = 0; i < reading->spans.count; i++)
 		if (reading->spans.spans[i].first <= reading->spans.spans[i].last)
 			spans_add(&slot->unread, reading->spans.spans[i]);
+	slot->queued =
+		slot->unread.count > 0 ? Max(0, slot->queued - reading->count) : 0;
 	crew->reader = NULL;
 
 	/* The first ticket is for the reader. */

@@ -32,39 +32,44 @@
 
 /* In each lane of a job that may run for ever */
 #define KEPT_HISTORY 10000
-#define TRIM_BATCH 250
+#define BRIEF_TASK_MICROSECONDS 100
 
-/* Of our lane, as of our last commit and what we have appended since. */
-static Tally tally;
-static bool tally_known;
+/* As of our last commit and what we have appended since; job 0: unknown. */
+static Lane lane;
 
 static void
-tally_on_xact(XactEvent event, void *arg)
+lane_on_xact(XactEvent event, void *arg)
 {
 	if (event == XACT_EVENT_ABORT)
-		tally_known = false;
+		lane.job = 0;
+}
+
+/* Would the tasks that are queued push this one out of the history at once? */
+static bool
+is_short_lived(const JobSlot *slot, const Task *task)
+{
+	return !task->notices &&
+		   task->finished_at - task->started_at < BRIEF_TASK_MICROSECONDS &&
+		   slot->queued > (int64) (KEPT_HISTORY + RING_SIZE) * slot->nworkers;
 }
 
 static void
 outcome_record_success(Worker *me, const Job *job, Task *task)
 {
 	pg_atomic_uint32 *streak = &me->slot->crew->streak;
+	bool endless = kind_of(job)->endless;
 	static bool registered;
 
 	if (!registered)
-		RegisterXactCallback(tally_on_xact, NULL);
+		RegisterXactCallback(lane_on_xact, NULL);
 	registered = true;
-	if (!tally_known)
-		tally = history_tally_lane(job->id, me->lane);
-	tally_known = true;
+	if (!lane.job)
+		history_open(&lane, job->id, me->lane);
 
 	task_delete(job, task);
-	history_append(task, me->lane, &tally);
-	if (kind_of(job)->endless && tally.tasks > KEPT_HISTORY &&
-		tally.tasks % TRIM_BATCH == 0)
-		history_trim(job->id, me->lane,
-					 tally.tasks - KEPT_HISTORY - TRIM_BATCH + 1,
-					 tally.tasks - KEPT_HISTORY);
+	history_append(&lane, task, endless && is_short_lived(me->slot, task));
+	if (endless)
+		history_trim(&lane, KEPT_HISTORY);
 	if (pg_atomic_read_u32(streak) != 0)
 		pg_atomic_write_u32(streak, 0);
 }

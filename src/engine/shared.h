@@ -98,6 +98,7 @@ typedef struct JobSlot
 
 	/* What there is to do.  Workers peek at these without the lock. */
 	Spans unread;	   /* ids of tasks that may need a worker */
+	int64 queued;	   /* about how many do */
 	TimestampTz timer; /* when a delayed task may be due */
 	bool unsettled;	   /* it may be finished */
 	bool casualties;   /* shared->casualties may name its tasks */
@@ -150,8 +151,9 @@ typedef struct Worker
 	int lane;
 	bool can_login;
 	PGPROC *proc; /* NULL until the process has come */
-	bool asleep;
-	bool dismissed; /* leave when idle */
+	/* The worker reads these without the lock: set its latch after them. */
+	volatile bool asleep;
+	volatile bool dismissed; /* leave when idle */
 	volatile sig_atomic_t stop;
 
 	/* The crew's mutex protects these. */

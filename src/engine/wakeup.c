@@ -36,6 +36,7 @@ typedef struct Wakeup
 	bool may_wait;
 	int flags;
 	Span tasks;
+	int64 count; /* of announcements */
 	TimestampTz due;
 	SubTransactionId subxact;	   /* the first to ask for anything */
 	SubTransactionId stop_subxact; /* the first to stop or purge */
@@ -108,6 +109,7 @@ wakeup_tasks(const Job *job, int64 first, int64 last)
 	Wakeup *wakeup = wakeup_for(job);
 
 	wakeup->flags |= WAKE_TASKS;
+	wakeup->count++;
 	wakeup->tasks.first = Min(wakeup->tasks.first, first);
 	wakeup->tasks.last = Max(wakeup->tasks.last, last);
 }
@@ -223,6 +225,7 @@ wakeup_deliver(const Wakeup *wakeup)
 		slot_rescan(slot);
 	if (wakeup->flags & WAKE_TASKS)
 		spans_add(&slot->unread, wakeup->tasks);
+	slot->queued += wakeup->count;
 	if (wakeup->due < slot->timer)
 	{
 		slot->timer = wakeup->due;

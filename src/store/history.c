@@ -11,6 +11,7 @@ typedef struct Entry
 {
 	ItemPointerData tid;
 	int32 lane;
+	int64 position;
 	Tally tally;
 	Task task;
 } Entry;
@@ -19,9 +20,10 @@ typedef struct Entry
 
 static const Column columns[] = {
 	REQUIRED(INT64, Entry, task.job),
-	REQUIRED(INT64, Entry, tally.tasks),
+	REQUIRED(INT64, Entry, position),
 	REQUIRED(INT32, Entry, lane),
 	REQUIRED(INT32, Entry, task.attempts),
+	REQUIRED(INT64, Entry, tally.tasks),
 	REQUIRED(INT64, Entry, tally.rows),
 	REQUIRED(INT64, Entry, task.id),
 	REQUIRED(INT64, Entry, task.rows),
@@ -34,16 +36,36 @@ static const Column columns[] = {
 
 static Table history = TABLE("history", columns);
 
-/* Adds the task to a lane that has this tally, and to the tally. */
-void
-history_append(const Task *task, int lane, Tally *tally)
-{
-	Entry entry = {.lane = lane, .task = *task};
+/*
+ * A draft is an entry that would soon be trimmed anyway.  The next takes its
+ * place, by an update that needs no index entry; but now and then it moves on,
+ * to keep the chain of versions short.
+ */
+#define VERSIONS_PER_DRAFT 32
+#define TRIM_BATCH 256
 
-	tally->tasks++;
-	tally->rows += task->rows;
-	entry.tally = *tally;
-	table_add(&history, &entry);
+void
+history_append(Lane *lane, const Task *task, bool draft)
+{
+	Entry entry = {.tid = lane->draft, .lane = lane->number, .task = *task};
+	bool replace = ItemPointerIsValid(&entry.tid) &&
+				   table_generation(&history) == lane->generation;
+
+	lane->tally.tasks++;
+	lane->tally.rows += task->rows;
+	if (!replace || lane->tally.tasks % VERSIONS_PER_DRAFT == 0)
+		lane->position++;
+	entry.position = lane->position;
+	entry.tally = lane->tally;
+
+	if (replace)
+		table_change(&history, &entry);
+	else
+		table_add(&history, &entry);
+	lane->draft = entry.tid;
+	lane->generation = history.generation;
+	if (!draft)
+		ItemPointerSetInvalid(&lane->draft);
 }
 
 /* The last entry of the highest lane that compares so with "lane". */
@@ -60,6 +82,7 @@ history_last(int64 job, StrategyNumber strategy, int lane, Entry *entry)
 	if (found)
 	{
 		entry->lane = DatumGetInt32(scan_column(&scan, FIELD(lane)));
+		entry->position = DatumGetInt64(scan_column(&scan, FIELD(position)));
 		entry->tally.tasks =
 			DatumGetInt64(scan_column(&scan, FIELD(tally.tasks)));
 		entry->tally.rows =
@@ -69,13 +92,16 @@ history_last(int64 job, StrategyNumber strategy, int lane, Entry *entry)
 	return found;
 }
 
-Tally
-history_tally_lane(int64 job, int lane)
+void
+history_open(Lane *lane, int64 job, int number)
 {
 	Entry last = {0};
 
-	history_last(job, BTEqualStrategyNumber, lane, &last);
-	return last.tally;
+	history_last(job, BTEqualStrategyNumber, number, &last);
+	*lane = (Lane){.job = job,
+				   .number = number,
+				   .position = last.position,
+				   .tally = last.tally};
 }
 
 Tally
@@ -92,19 +118,24 @@ history_tally(int64 job)
 	return total;
 }
 
-/* Removes these positions of a lane.  Its last entry must stay. */
+/* Removes all but about so many of the lane's last entries. */
 void
-history_trim(int64 job, int lane, int64 first, int64 last)
+history_trim(Lane *lane, int keep)
 {
 	Scan scan;
 
+	if (lane->position - keep < lane->trimmed + TRIM_BATCH)
+		return;
+
 	scan_begin(&scan, &history, ForwardScanDirection);
-	scan_where_id(&scan, FIELD(task.job), job);
-	scan_where(&scan, FIELD(lane), BTEqualStrategyNumber, Int32GetDatum(lane));
-	scan_where(&scan, FIELD(tally.tasks), BTGreaterEqualStrategyNumber,
-			   Int64GetDatum(first));
-	scan_where(&scan, FIELD(tally.tasks), BTLessEqualStrategyNumber,
-			   Int64GetDatum(last));
+	scan_where_id(&scan, FIELD(task.job), lane->job);
+	scan_where(&scan, FIELD(lane), BTEqualStrategyNumber,
+			   Int32GetDatum(lane->number));
+	scan_where(&scan, FIELD(position), BTGreaterStrategyNumber,
+			   Int64GetDatum(lane->trimmed));
+	lane->trimmed = lane->position - keep;
+	scan_where(&scan, FIELD(position), BTLessEqualStrategyNumber,
+			   Int64GetDatum(lane->trimmed));
 	scan_remove(&scan, PG_INT64_MAX);
 }
 

@@ -14,10 +14,22 @@ typedef struct Tally
 	int64 rows;
 } Tally;
 
-extern void history_append(const Task *task, int lane, Tally *tally);
-extern Tally history_tally_lane(int64 job, int lane);
+/* The end of a lane, for the one worker that appends to it. */
+typedef struct Lane
+{
+	int64 job;
+	int32 number;
+	int64 position; /* of the last entry, from 1 */
+	Tally tally;
+	ItemPointerData draft; /* that entry, if the next may take its place */
+	uint64 generation;	   /* of the table, when that was its position */
+	int64 trimmed;		   /* nothing is left up to this position */
+} Lane;
+
+extern void history_open(Lane *lane, int64 job, int number);
+extern void history_append(Lane *lane, const Task *task, bool draft);
+extern void history_trim(Lane *lane, int keep);
 extern Tally history_tally(int64 job);
-extern void history_trim(int64 job, int lane, int64 first, int64 last);
 extern int64 history_delete_some(int64 job, int64 limit);
 
 #endif

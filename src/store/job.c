@@ -45,9 +45,9 @@ job_store(void)
 int64
 job_next_id(void)
 {
-	static Oid sequence;
+	static Sequence sequence = {.name = "job_id"};
 
-	return store_next_value("job_id", &sequence);
+	return store_next_value(&sequence, job_store());
 }
 
 /* Work that was cloned or restored does not go on by itself. */

@@ -6,6 +6,7 @@
 
 #include "access/htup_details.h"
 #include "utils/builtins.h"
+#include "utils/memutils.h"
 #include "utils/rel.h"
 #include "utils/timestamp.h"
 
@@ -107,6 +108,30 @@ row_encode(const Table *table, const void *row, Datum *values, bool *nulls)
 			field_encode(column->type, (const char *) row + column->offset);
 		nulls[i] = column->nullable && DatumGetInt64(values[i]) == absent;
 	}
+}
+
+/*
+ * NULLs at the end are left off, as if those columns had been added later.  A new
+ * task then has three columns and needs no bitmap.
+ */
+HeapTuple
+row_form(Table *table, Relation heap, Datum *values, bool *nulls)
+{
+	int count = table->ncolumns;
+
+	while (nulls[count - 1])
+		count--;
+	if (!table->prefixes[count])
+	{
+		MemoryContext outer = MemoryContextSwitchTo(TopMemoryContext);
+		TupleDesc prefix = CreateTemplateTupleDesc(count);
+
+		for (AttrNumber column = 1; column <= count; column++)
+			TupleDescCopyEntry(prefix, column, RelationGetDescr(heap), column);
+		table->prefixes[count] = prefix;
+		MemoryContextSwitchTo(outer);
+	}
+	return heap_form_tuple(table->prefixes[count], values, nulls);
 }
 
 /* What the struct points to is copied into the current memory context. */

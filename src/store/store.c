@@ -111,11 +111,12 @@ store_function(const char *name)
 
 /* nextval(), whatever the caller's privileges. */
 int64
-store_next_value(const char *sequence, Oid *cached)
+store_next_value(Sequence *sequence, Oid store)
 {
-	if (get_rel_relkind(*cached) != RELKIND_SEQUENCE)
-		*cached = store_relation(sequence);
-	return nextval_internal(*cached, false);
+	if (sequence->store != store)
+		sequence->oid = store_relation(sequence->name);
+	sequence->store = store;
+	return nextval_internal(sequence->oid, false);
 }
 
 /* A sequence is a table of one row, which is changed in place. */

@@ -17,6 +17,13 @@ typedef struct Failure
 	char *context;
 } Failure;
 
+typedef struct Sequence
+{
+	const char *name;
+	Oid store; /* see job_store() */
+	Oid oid;
+} Sequence;
+
 static inline int
 sqlstate_pack(const char *code)
 {
@@ -32,6 +39,6 @@ extern Oid store_function(const char *name);
 extern Snapshot store_snapshot(void);
 extern void store_at_one_moment(void (*function)(void *arg), void *arg);
 extern int64 store_last_value(const char *sequence);
-extern int64 store_next_value(const char *sequence, Oid *cached);
+extern int64 store_next_value(Sequence *sequence, Oid store);
 
 #endif

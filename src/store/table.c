@@ -58,6 +58,7 @@ table_describe(Table *table, Relation heap)
 {
 	ListCell *cell;
 
+	table->generation++;
 	table->nblocks = 0;
 	table->nindexes = 0;
 	foreach (cell, RelationGetIndexList(heap))
@@ -135,6 +136,14 @@ table_oid(Table *table)
 	return relid;
 }
 
+/* While this stays the same, rows stay where they are. */
+uint64
+table_generation(Table *table)
+{
+	table_close(table_use(table, RowExclusiveLock), NoLock);
+	return table->generation;
+}
+
 static void
 index_add(Relation index, const TableIndex *about, Relation heap,
 		  ItemPointer tid, const Datum *values, const bool *nulls)
@@ -188,7 +197,7 @@ table_add(Table *table, void *row)
 	HeapTuple tuple;
 
 	row_encode(table, row, values, nulls);
-	tuple = heap_form_tuple(RelationGetDescr(heap), values, nulls);
+	tuple = row_form(table, heap, values, nulls);
 	simple_heap_insert(heap, tuple);
 	*(ItemPointer) row = tuple->t_self;
 	table_index(table, heap, 1, row, values, nulls);
@@ -213,8 +222,8 @@ table_add_many(Table *table, void *rows, size_t size, int count)
 		row_encode(table, (char *) rows + i * size, &values[i * width],
 				   &nulls[i * width]);
 		slots[i] = MakeSingleTupleTableSlot(desc, &TTSOpsHeapTuple);
-		ExecStoreHeapTuple(heap_form_tuple(desc, &values[i * width],
-										   &nulls[i * width]),
+		ExecStoreHeapTuple(row_form(table, heap, &values[i * width],
+									&nulls[i * width]),
 						   slots[i], true);
 	}
 	heap_multi_insert(heap, slots, count, GetCurrentCommandId(true), 0, NULL);
@@ -235,7 +244,7 @@ table_change(Table *table, void *row)
 
 	CommandCounterIncrement();
 	row_encode(table, row, values, nulls);
-	tuple = heap_form_tuple(RelationGetDescr(heap), values, nulls);
+	tuple = row_form(table, heap, values, nulls);
 	simple_heap_update(heap, row, tuple);
 	*(ItemPointer) row = tuple->t_self;
 	if (!HeapTupleIsHeapOnly(tuple))

@@ -66,9 +66,11 @@ typedef struct Table
 	const char *name;
 	const Column *columns;
 	int ncolumns;
+	TupleDesc prefixes[TABLE_MAX_COLUMNS + 1]; /* for so many columns */
 
 	/* Looked up on first use, forgotten on invalidation. */
 	Oid relid;
+	uint64 generation;	 /* counts the look-ups */
 	BlockNumber nblocks; /* it has at least so many */
 	int nindexes;
 	TableIndex indexes[TABLE_MAX_INDEXES];
@@ -101,6 +103,7 @@ typedef struct Scan
 
 /* table.c */
 extern Oid table_oid(Table *table);
+extern uint64 table_generation(Table *table);
 extern Relation table_use(Table *table, LOCKMODE mode);
 extern void table_add(Table *table, void *row);
 extern void table_add_many(Table *table, void *rows, size_t size, int count);
@@ -114,6 +117,8 @@ extern TransactionId table_xmin(Table *table, const ItemPointerData *tid);
 /* row.c */
 extern void row_encode(const Table *table, const void *row, Datum *values,
 					   bool *nulls);
+extern HeapTuple row_form(Table *table, Relation heap, Datum *values,
+						  bool *nulls);
 extern void row_decode(const Table *table, Relation heap, HeapTuple tuple,
 					   void *row);
 

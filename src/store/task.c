@@ -106,9 +106,9 @@ task_drop_table(Job *job)
 int64
 task_next_id(void)
 {
-	static Oid sequence;
+	static Sequence sequence = {.name = "task_id"};
 
-	return store_next_value("task_id", &sequence);
+	return store_next_value(&sequence, job_store());
 }
 
 /* No id that task_next_id has given out is higher. */
