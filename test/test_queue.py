@@ -199,13 +199,18 @@ def test_wait_reports_each_failure_once(db):
 def test_wait_never_waits_for_its_own_transaction(db):
     job = create(db)
     with raises("25001"), db.transaction():
-        enqueue(db, -1)
+        enqueue(db, 1)
         db.wait(job)
-    db.run(f"""DO $$ BEGIN
-                   PERFORM fanout.enqueue('q', 1);
-                   CALL fanout.wait({job});
-               END $$""")
-    assert db.done() == [1]
+
+
+def test_wait_commits_and_covers_the_callers_requests(db):
+    job = create(db, f"{WORK}, pg_sleep(0.01)")
+    for key in upto(5):
+        db.run(f"""DO $$ BEGIN
+                       PERFORM fanout.enqueue('q', {key});
+                       CALL fanout.wait({job});
+                   END $$""")
+        assert db.done() == upto(key)
 
 
 def test_timeouts(db):

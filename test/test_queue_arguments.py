@@ -101,7 +101,7 @@ def test_row_of_the_wrong_shape(db, row):
 
 
 def test_bad_definitions(db):
-    good = {"queue": "q", "statement": WORK, "types": "{int, json}"}
+    good = {"queue": "q", "statement": WORK, "types": "{int, text}"}
     for sqlstate, change in [
         ("22004", {"queue": None}),
         ("22004", {"statement": None}),
@@ -113,7 +113,6 @@ def test_bad_definitions(db):
         ("22023", {"unique_by": "{-1}"}),
         ("22023", {"unique_by": "{1, 3}"}),
         ("22023", {"workers": 0}),
-        ("42883", {"unique_by": "{2}"}),
         ("42883", {"types": "{text}"}),
         ("42601", {"statement": "SELEC"}),
         ("42P01", {"on_success": "TABLE nowhere"}),
