@@ -53,8 +53,9 @@ FROM fanout_store.task t
 LEFT JOIN fanout_store.workers() w ON (w.job, w.task) = (t.job, t.id)
 UNION ALL
 SELECT h.job, h.id, coalesce(h.label, fanout_store.label(h.args)), 'succeeded', h.attempts, NULL,
-       h.rows, h.started_at, h.finished_at, NULL, NULL, NULL, NULL, NULL, h.notices
-FROM fanout_store.history h;
+       coalesce(h.rows, 0), h.started_at, h.finished_at, NULL, NULL, NULL, NULL, NULL, h.notices
+FROM fanout_store.history h
+WHERE h.id IS NOT NULL;
 
 -- The planner would flatten a UNION ALL right under the barrier.
 CREATE VIEW fanout.tasks WITH (security_barrier) AS

@@ -92,6 +92,7 @@ reading_begin(Reading *reading, Worker *me)
 	if (mine)
 	{
 		crew->reader = me;
+		crew->reading_from = slot->unread.spans[0].first;
 		reading->spans = slot->unread;
 		slot->unread.count = 0;
 		if (reading->spans.spans[0].first <= crew->highest)

@@ -67,7 +67,7 @@ outcome_record_success(Worker *me, const Job *job, Task *task)
 		history_open(&lane, job->id, me->lane);
 
 	task_delete(job, task);
-	history_append(&lane, task, endless && is_short_lived(me->slot, task));
+	history_append(&lane, task, !endless || !is_short_lived(me->slot, task));
 	if (endless)
 		history_trim(&lane, KEPT_HISTORY);
 	if (pg_atomic_read_u32(streak) != 0)

@@ -166,22 +166,57 @@ progress_is_quiet(const Job *job)
 	return !any_worker(job, works_for_family, 0);
 }
 
-/* Is it known that workers have been through all that was announced? */
+/* Needs the lock.  Is any task up to that id unread, in the ring or taken? */
+static bool
+slot_has_tasks_up_to(const JobSlot *slot, int64 last)
+{
+	Crew *crew = slot->crew;
+	bool found = slot->unread.count > 0 && slot->unread.spans[0].first <= last;
+	dlist_iter iter;
+	uint64 taken;
+
+	if (found || !crew)
+		return found;
+	if (crew->reader && crew->reading_from <= last)
+		return true;
+
+	/* In this order, as in dispatch.c */
+	SpinLockAcquire(&crew->mutex);
+	taken = crew->taken;
+	SpinLockRelease(&crew->mutex);
+	for (uint64 i = taken; i < crew->added && !found; i++)
+		found = crew->ring[i % RING_SIZE].id <= last;
+
+	dlist_foreach (iter, &crew->workers)
+	{
+		SpinLockAcquire(&crew->mutex);
+		found |=
+			worker_of(iter)->ticket.id && worker_of(iter)->ticket.id <= last;
+		SpinLockRelease(&crew->mutex);
+		found |= worker_of(iter)->releasing;
+	}
+	return found;
+}
+
+/*
+ * Have workers been through all ready tasks up to that id?  This saves passing
+ * their dead rows.  With *since at 0 it is set; called again with that, the answer
+ * is yes only if no old task has become ready in between.
+ */
 bool
-progress_is_drained(const Job *job)
+progress_is_through(const Job *job, int64 last, uint64 *since)
 {
 	JobKey key = shared_key(job->id);
 	JobSlot *slot;
-	bool drained;
-	dlist_iter iter;
+	bool through;
 
 	shared_lock();
 	slot = slot_find(&key);
-	drained = slot && slot->crew && !slot->crew->reader && shared->swept &&
-			  crew_backlog(slot) == 0;
-	if (drained)
-		dlist_foreach (iter, &slot->crew->workers)
-			drained &= worker_of(iter)->asleep && !worker_of(iter)->ticket.id;
+	through = !slot ? shared->swept
+					: (shared->swept || slot->rescanned) &&
+						  (*since == 0 || slot->rewound < *since) &&
+						  !slot_has_tasks_up_to(slot, last);
+	*since = ++shared->clock;
 	shared_unlock();
-	return drained;
+	return through;
 }

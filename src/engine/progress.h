@@ -24,6 +24,6 @@ typedef struct Progress
 extern Progress progress_read(const Job *job);
 extern bool progress_is_running(const Job *job, int64 task);
 extern bool progress_is_quiet(const Job *job);
-extern bool progress_is_drained(const Job *job);
+extern bool progress_is_through(const Job *job, int64 last, uint64 *since);
 
 #endif

@@ -175,7 +175,7 @@ slot_rescan(JobSlot *slot)
 {
 	spans_add(&slot->unread, (Span){0, PG_INT64_MAX});
 	slot->timer = 0;
-	slot->unsettled = true;
+	slot->unsettled = slot->rescanned = true;
 }
 
 void

@@ -45,7 +45,9 @@ typedef struct Crew
 
 	bool in_use;
 	dlist_head workers;
-	int64 highest;			 /* no higher id has entered the ring */
+	int64 highest; /* no higher id has entered the ring */
+
+	int64 reading_from;
 	struct Worker *reader;	 /* who is refilling the ring */
 	pg_atomic_uint32 streak; /* tasks that have failed since one succeeded */
 	Climb climb;
@@ -100,9 +102,11 @@ typedef struct JobSlot
 	Spans unread;	   /* ids of tasks that may need a worker */
 	int64 queued;	   /* about how many do */
 	TimestampTz timer; /* when a delayed task may be due */
-	bool unsettled;	   /* it may be finished */
-	bool casualties;   /* shared->casualties may name its tasks */
-	int surplus;	   /* so many busy workers should leave */
+	uint64 rewound; /* when a task that had been read last became ready again */
+	bool rescanned; /* nothing is ready that was not announced */
+	bool unsettled; /* it may be finished */
+	bool casualties; /* shared->casualties may name its tasks */
+	int surplus;	 /* so many busy workers should leave */
 
 	Crew *crew;
 	int nworkers;
@@ -150,7 +154,8 @@ typedef struct Worker
 	JobSlot *slot;
 	int lane;
 	bool can_login;
-	PGPROC *proc; /* NULL until the process has come */
+	bool releasing; /* it is making delayed tasks ready */
+	PGPROC *proc;	/* NULL until the process has come */
 	/* The worker reads these without the lock: set its latch after them. */
 	volatile bool asleep;
 	volatile bool dismissed; /* leave when idle */

@@ -104,7 +104,7 @@ wait_look(Wait *wait, TimestampTz now)
 							 : "");
 		return true;
 	}
-	if (job_is_active(job) && !wakeup_is_pending(job->id))
+	if (job_is_active(job))
 		waiter_claim_slot(job);
 
 	wait->polls = job_is_open(job) && job_is_active(job);
@@ -271,6 +271,9 @@ fanout_wait(PG_FUNCTION_ARGS)
 	if (!wait.may_commit && family_is_pending(wait.job))
 		refuse_uncommitted(wait.job);
 
+	job_require_own(job_find(wait.job), wait.job);
+	if (wait.may_commit)
+		SPI_commit();
 	wait_run(&wait);
 	if (wait.call.failure.code && wait.call.will_raise)
 		failure_raise(&wait.call.failure);

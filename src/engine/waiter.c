@@ -66,8 +66,10 @@ waiter_claim_slot(const Job *job)
 		return;
 
 	shared_lock();
-	if (!slot_find(&key) &&
-		(slot = slot_create(&key, job->owner, true)) != NULL)
+	slot = slot_find(&key);
+	if (!slot)
+		slot = slot_create(&key, job->owner, true);
+	if (slot && !slot->rescanned)
 	{
 		slot_rescan(slot);
 		shared_wake_launcher();

@@ -124,14 +124,7 @@ wakeup_at(const Job *job, TimestampTz due)
 	wakeup->due = Min(wakeup->due, due);
 }
 
-/* Has this transaction done anything to the job that workers cannot see yet? */
-bool
-wakeup_is_pending(int64 job)
-{
-	return wakeup_find(job) != NULL;
-}
-
-/* Pointers to the ids of all such jobs. */
+/* Pointers to the ids of jobs with changes that workers cannot see yet. */
 List *
 wakeup_list_pending(void)
 {
@@ -226,6 +219,8 @@ wakeup_deliver(const Wakeup *wakeup)
 	if (wakeup->flags & WAKE_TASKS)
 		spans_add(&slot->unread, wakeup->tasks);
 	slot->queued += wakeup->count;
+	if (!slot->crew || wakeup->tasks.first <= slot->crew->highest)
+		slot->rewound = ++shared->clock;
 	if (wakeup->due < slot->timer)
 	{
 		slot->timer = wakeup->due;

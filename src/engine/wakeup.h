@@ -16,7 +16,6 @@
 extern void wakeup_job(const Job *job, int flags);
 extern void wakeup_tasks(const Job *job, int64 first, int64 last);
 extern void wakeup_at(const Job *job, TimestampTz due);
-extern bool wakeup_is_pending(int64 job);
 extern List *wakeup_list_pending(void);
 
 extern void wakeup_watch_prepared(TransactionId xid);

@@ -125,18 +125,28 @@ worker_attach(int index)
 	return true;
 }
 
-/* Takes one of a job's chores, which only one worker should do. */
-static bool
-worker_claim_timer(TimestampTz now)
+/* Makes delayed tasks ready, if it is time and no other worker is at it. */
+static void
+worker_mind_timer(const Job *job)
 {
-	bool due;
+	JobSlot *slot = me->slot;
+	TimestampTz now;
+
+	if (slot->timer == NEVER || slot->timer > (now = GetCurrentTimestamp()))
+		return;
 
 	shared_lock();
-	due = me->slot->timer <= now;
-	if (due)
-		me->slot->timer = NEVER;
+	me->releasing = slot->timer <= now;
+	if (me->releasing)
+	{
+		slot->timer = NEVER;
+		slot->rewound = ++shared->clock;
+	}
 	shared_unlock();
-	return due;
+
+	if (me->releasing)
+		outcome_release_due(job);
+	me->releasing = false;
 }
 
 static bool
@@ -286,10 +296,7 @@ worker_turn(Load *load)
 	if (worker_should_leave())
 		return false;
 
-	if (slot->timer != NEVER && slot->timer <= GetCurrentTimestamp() &&
-		worker_claim_timer(GetCurrentTimestamp()))
-		outcome_release_due(load->job);
-
+	worker_mind_timer(load->job);
 	if (!worker_next_task(load->job, &ticket))
 		return worker_idle(load);
 

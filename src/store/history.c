@@ -22,13 +22,13 @@ static const Column columns[] = {
 	REQUIRED(INT64, Entry, task.job),
 	REQUIRED(INT64, Entry, position),
 	REQUIRED(INT32, Entry, lane),
-	REQUIRED(INT32, Entry, task.attempts),
 	REQUIRED(INT64, Entry, tally.tasks),
 	REQUIRED(INT64, Entry, tally.rows),
-	REQUIRED(INT64, Entry, task.id),
-	REQUIRED(INT64, Entry, task.rows),
+	NULLABLE(INT64, Entry, task.id),
+	NULLABLE(INT64, Entry, task.rows),
 	NULLABLE(INT64, Entry, task.started_at),
-	REQUIRED(INT64, Entry, task.finished_at),
+	NULLABLE(INT64, Entry, task.finished_at),
+	NULLABLE(INT32, Entry, task.attempts),
 	NULLABLE(VARLENA, Entry, task.args),
 	NULLABLE(TEXT, Entry, task.label),
 	NULLABLE(VARLENA, Entry, task.notices),
@@ -36,24 +36,28 @@ static const Column columns[] = {
 
 static Table history = TABLE("history", columns);
 
-/*
- * A draft is an entry that would soon be trimmed anyway.  The next takes its
- * place, by an update that needs no index entry; but now and then it moves on,
- * to keep the chain of versions short.
- */
-#define VERSIONS_PER_DRAFT 32
+/* A chain of HOT updates has to stay short, even if nothing can be pruned. */
+#define COUNTS_PER_POSITION 64
 #define TRIM_BATCH 256
 
+/*
+ * A task that is not listed leaves just a row with the lane's tally.  The next
+ * task updates that row, which writes a third as much as a new entry would.
+ */
 void
-history_append(Lane *lane, const Task *task, bool draft)
+history_append(Lane *lane, const Task *task, bool listed)
 {
-	Entry entry = {.tid = lane->draft, .lane = lane->number, .task = *task};
+	Entry entry = {.tid = lane->counter,
+				   .lane = lane->number,
+				   .task.job = task->job};
 	bool replace = ItemPointerIsValid(&entry.tid) &&
-				   table_generation(&history) == lane->generation;
+				   table_prune(&history, &entry.tid, lane->generation);
 
+	if (listed)
+		entry.task = *task;
 	lane->tally.tasks++;
 	lane->tally.rows += task->rows;
-	if (!replace || lane->tally.tasks % VERSIONS_PER_DRAFT == 0)
+	if (!replace || lane->tally.tasks % COUNTS_PER_POSITION == 0)
 		lane->position++;
 	entry.position = lane->position;
 	entry.tally = lane->tally;
@@ -62,10 +66,10 @@ history_append(Lane *lane, const Task *task, bool draft)
 		table_change(&history, &entry);
 	else
 		table_add(&history, &entry);
-	lane->draft = entry.tid;
+	lane->counter = entry.tid;
 	lane->generation = history.generation;
-	if (!draft)
-		ItemPointerSetInvalid(&lane->draft);
+	if (listed)
+		ItemPointerSetInvalid(&lane->counter);
 }
 
 /* The last entry of the highest lane that compares so with "lane". */

@@ -21,13 +21,13 @@ typedef struct Lane
 	int32 number;
 	int64 position; /* of the last entry, from 1 */
 	Tally tally;
-	ItemPointerData draft; /* that entry, if the next may take its place */
-	uint64 generation;	   /* of the table, when that was its position */
-	int64 trimmed;		   /* nothing is left up to this position */
+	ItemPointerData counter; /* that entry, if it lists no task */
+	uint64 generation;		 /* of the table, when that was its position */
+	int64 trimmed;			 /* nothing is left up to this position */
 } Lane;
 
 extern void history_open(Lane *lane, int64 job, int number);
-extern void history_append(Lane *lane, const Task *task, bool draft);
+extern void history_append(Lane *lane, const Task *task, bool listed);
 extern void history_trim(Lane *lane, int keep);
 extern Tally history_tally(int64 job);
 extern int64 history_delete_some(int64 job, int64 limit);

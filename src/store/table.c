@@ -19,6 +19,8 @@
 #include "store/store.h"
 #include "store/table.h"
 
+#define PRUNE_INTERVAL 4
+
 static Table *known_tables;
 
 static void
@@ -136,12 +138,25 @@ table_oid(Table *table)
 	return relid;
 }
 
-/* While this stays the same, rows stay where they are. */
-uint64
-table_generation(Table *table)
+/*
+ * Makes room on the page of a row that is updated over and over.  Returns false
+ * if rows may have moved since the table was in that generation.
+ */
+bool
+table_prune(Table *table, ItemPointer tid, uint64 generation)
 {
-	table_close(table_use(table, RowExclusiveLock), NoLock);
-	return table->generation;
+	Relation heap = table_use(table, RowExclusiveLock);
+	bool unmoved = table->generation == generation;
+
+	if (unmoved && ItemPointerGetOffsetNumber(tid) % PRUNE_INTERVAL == 0)
+	{
+		Buffer buffer = ReadBuffer(heap, ItemPointerGetBlockNumber(tid));
+
+		heap_page_prune_opt(heap, buffer);
+		ReleaseBuffer(buffer);
+	}
+	table_close(heap, NoLock);
+	return unmoved;
 }
 
 static void

@@ -103,7 +103,7 @@ typedef struct Scan
 
 /* table.c */
 extern Oid table_oid(Table *table);
-extern uint64 table_generation(Table *table);
+extern bool table_prune(Table *table, ItemPointer tid, uint64 generation);
 extern Relation table_use(Table *table, LOCKMODE mode);
 extern void table_add(Table *table, void *row);
 extern void table_add_many(Table *table, void *rows, size_t size, int count);

@@ -233,46 +233,28 @@ task_read_tickets(const Job *job, int64 first, int64 last, Ticket *tickets,
  * Calls the visitor until it returns false.  It may change tasks, and runs in a
  * memory context that lasts for one task.
  */
-static void
-scan_visit(Scan *scan, const Job *job, TaskVisitor visitor, void *arg)
+void
+task_visit(const Job *job, TaskState state, TaskVisitor visitor, void *arg)
 {
 	MemoryContext scratch =
 		AllocSetContextCreate(CurrentMemoryContext, "pg_fanout visit",
 							  ALLOCSET_DEFAULT_SIZES);
 	bool more = true;
+	Scan scan;
 
-	while (more && scan_next(scan, NULL))
+	scan_by_state(&scan, job, state);
+	while (more && scan_next(&scan, NULL))
 	{
 		MemoryContext outer = MemoryContextSwitchTo(scratch);
 		Task task;
 
-		row_decode(scan->table, scan->heap, scan->tuple, &task);
+		row_decode(scan.table, scan.heap, scan.tuple, &task);
 		more = visitor(job, &task, arg);
 		MemoryContextSwitchTo(outer);
 		MemoryContextReset(scratch);
 	}
-	scan_end(scan);
+	scan_end(&scan);
 	MemoryContextDelete(scratch);
-}
-
-void
-task_visit(const Job *job, TaskState state, TaskVisitor visitor, void *arg)
-{
-	Scan scan;
-
-	scan_by_state(&scan, job, state);
-	scan_visit(&scan, job, visitor, arg);
-}
-
-void
-task_visit_back(const Job *job, int64 first, int64 last, TaskVisitor visitor,
-				void *arg)
-{
-	Scan scan;
-
-	scan_by_job(&scan, job);
-	scan_between(&scan, first, last, BackwardScanDirection);
-	scan_visit(&scan, job, visitor, arg);
 }
 
 bool

@@ -85,10 +85,6 @@ extern bool task_first(const Job *job, TaskState state, Task *task);
 extern int64 task_count(const Job *job, TaskState state);
 extern int64 task_count_all(const Job *job);
 
-/* All tasks from "last" down to "first". */
-extern void task_visit_back(const Job *job, int64 first, int64 last,
-							TaskVisitor visitor, void *arg);
-
 /* The other tasks of a task's chain */
 extern bool task_find_before(const Job *job, const Task *task, int64 floor,
 							 Task *found);

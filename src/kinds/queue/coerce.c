@@ -36,8 +36,8 @@ static void
 refuse_type(Oid from, Oid to, int position)
 {
 	ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
-			errmsg("argument %d of the request needs type %s, not %s", position,
-				   format_type_be(to), format_type_be(from)),
+			errmsg("cannot coerce type %s to %s, in argument %d of the request",
+				   format_type_be(from), format_type_be(to), position),
 			errhint("You might need to add an explicit type cast."));
 }
 

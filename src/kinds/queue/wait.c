@@ -5,7 +5,6 @@
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "utils/hsearch.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
@@ -18,20 +17,11 @@ typedef struct Look
 {
 	const Job *job;
 	KindWait *wait;
-	bool drained;	 /* workers have been through all that was ready */
-	HTAB *broken;	 /* of Break */
 	bool unfinished; /* a request that we wait for can still run */
 	int64 held_by;	 /* a failed request that holds back one that we wait for */
 	int64 unreported;
 	int64 first_unreported;
 } Look;
-
-/* The first failed request of a chain. */
-typedef struct Break
-{
-	int64 chain;
-	int64 id;
-} Break;
 
 /*
  * Where wait cannot commit, its error rolls back the marks on the failures that
@@ -77,57 +67,56 @@ report_remember(const Job *job, int64 horizon)
 	MemoryContextSwitchTo(outer);
 }
 
+/* Is it one of the requests that we wait for, and yet to run? */
 static bool
-note_break(const Job *job, Task *task, void *arg)
+is_awaited(const Look *look, const Task *task)
 {
-	Look *look = arg;
-	Break *entry;
-	bool found;
+	return task->id <= look->wait->horizon && task->state != TASK_FAILED &&
+		   (task->state != TASK_DELAYED || task->attempts > 0 ||
+			task->due <= look->wait->start);
+}
 
-	if (!task->chain)
-		return false;
-	entry = hash_search(look->broken, &task->chain, HASH_ENTER, &found);
-	entry->id = found ? Min(entry->id, task->id) : task->id;
-	return true;
+static bool
+holds_back_awaited(const Look *look, const Task *head)
+{
+	Task task = *head;
+
+	while (task.chain && task.id <= look->wait->horizon &&
+		   task_find(look->job, task_id_after(look->job, &task), &task))
+		if (is_awaited(look, &task))
+			return true;
+	return false;
 }
 
 static bool
 note_unfinished(const Job *job, Task *task, void *arg)
 {
 	Look *look = arg;
-	Break *broken = hash_search(look->broken, &task->chain, HASH_FIND, NULL);
 
-	if (task->id > look->wait->horizon || task->state == TASK_FAILED ||
-		task->state == TASK_SKIPPED ||
-		(task->state == TASK_DELAYED && task->attempts == 0 &&
-		 task->due > look->wait->start))
-		return true;
-
-	if (broken && broken->id < task->id && task->attempts == 0)
-		look->held_by = broken->id;
-	else
-		look->unfinished = true;
+	look->unfinished |=
+		is_awaited(look, task) || holds_back_awaited(look, task);
 	return !look->unfinished;
 }
 
-/*
- * The newest request is the likeliest to be unfinished.  If workers have been
- * through all ready ones, the dead rows need not be passed to make sure.
- */
-static void
-look_for_unfinished(void *arg)
+static bool
+note_held(const Job *job, Task *task, void *arg)
 {
 	Look *look = arg;
-	const Job *job = look->job;
 
-	task_visit(job, TASK_FAILED, note_break, look);
-	if (!look->drained || job_spec(job, "order_by"))
-		task_visit_back(job, 0, look->wait->horizon, note_unfinished, look);
-	else
-	{
-		task_visit(job, TASK_DELAYED, note_unfinished, look);
-		task_visit(job, TASK_WAITING, note_unfinished, look);
-	}
+	if (holds_back_awaited(look, task))
+		look->held_by = task->id;
+	return task->chain && !look->held_by;
+}
+
+/* At the requests that are not ready: workers have been through the others. */
+static void
+look_at_tables(void *arg)
+{
+	Look *look = arg;
+
+	task_visit(look->job, TASK_WAITING, note_unfinished, look);
+	task_visit(look->job, TASK_DELAYED, note_unfinished, look);
+	task_visit(look->job, TASK_FAILED, note_held, look);
 }
 
 static bool
@@ -188,25 +177,20 @@ look_report(Look *look)
 bool
 queue_wait(const Job *job, KindWait *wait)
 {
-	HASHCTL breaks = {.keysize = sizeof(int64),
-					  .entrysize = sizeof(Break),
-					  .hcxt = CurrentMemoryContext};
-	Look look = {.job = job,
-				 .wait = wait,
-				 .drained = progress_is_drained(job),
-				 .broken = hash_create("pg_fanout broken chains", 16, &breaks,
-									   HASH_ELEM | HASH_BLOBS | HASH_CONTEXT)};
+	Look look = {.job = job, .wait = wait};
+	uint64 since = 0;
 
 	/* Requests with higher ids came after the call. */
 	if (wait->horizon == 0)
 		wait->horizon = task_last_id();
 
-	store_at_one_moment(look_for_unfinished, &look);
-
-	/* A delayed request may have been made ready under our eyes. */
-	if (look.drained && !progress_is_drained(job))
+	if (!progress_is_through(job, wait->horizon, &since))
 		return false;
-	if (!look.unfinished && wait->will_raise)
+	store_at_one_moment(look_at_tables, &look);
+	if (look.unfinished || !progress_is_through(job, wait->horizon, &since))
+		return false;
+
+	if (wait->will_raise)
 		look_report(&look);
-	return !look.unfinished;
+	return true;
 }
