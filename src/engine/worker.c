@@ -34,11 +34,15 @@
 #define LINGER_MS 1000
 #define LINGER_OPEN_MS 60000
 
+#define NAP_MS 1
+#define BRIEF_SLEEPS_BEFORE_NAP 8
+
 #define MAX_MISFIRES 3
 #define MISFIRE_DELAY_MS 100
 
 static Worker *me;
 static bool logged_in;
+static int64 brief_sleeps; /* in a row */
 
 /* Would another try give the same error? */
 static bool
@@ -256,6 +260,21 @@ worker_sleep(void)
 	return woken;
 }
 
+/*
+ * Being woken for each of a stream of small transactions would cost them and us
+ * more than the tasks do.  So while they keep coming we nap, and count as awake.
+ */
+static void
+worker_nap(void)
+{
+	(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
+					 NAP_MS, PG_WAIT_EXTENSION);
+	ResetLatch(MyLatch);
+	/* A lone client that waits for each result gains nothing from this. */
+	if (me->slot->queued < 2)
+		brief_sleeps = 0;
+}
+
 /* There was no task to be had.  Returns false when it is time to leave. */
 static bool
 worker_idle(const Load *load)
@@ -264,6 +283,7 @@ worker_idle(const Load *load)
 	TimestampTz now = GetCurrentTimestamp();
 	bool more;
 	bool settle;
+	bool nap;
 
 	shared_lock();
 	slot->misfires = 0;
@@ -272,14 +292,26 @@ worker_idle(const Load *load)
 	settle = !more && !slot->crew->reader && crew_has_chores(slot, now);
 	if (settle)
 		slot->unsettled = false;
-	me->asleep = !more && !settle;
-	if (me->asleep && slot->open)
+	nap = !more && slot->open && brief_sleeps >= BRIEF_SLEEPS_BEFORE_NAP;
+	me->asleep = !more && !settle && !nap;
+	if (!more && slot->open)
 		shared_wake_waiters(slot);
 	shared_unlock();
 
 	if (settle)
 		worker_settle(load->job);
-	return more || settle || worker_sleep();
+	else if (nap)
+		worker_nap();
+	else if (!more)
+	{
+		if (!worker_sleep())
+			return false;
+		brief_sleeps =
+			TimestampDifferenceExceeds(now, GetCurrentTimestamp(), NAP_MS)
+				? 0
+				: brief_sleeps + 1;
+	}
+	return true;
 }
 
 /* One turn of the main loop.  Returns false when it is time to leave. */
