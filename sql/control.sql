@@ -10,7 +10,7 @@ RETURNS bigint STABLE LANGUAGE c AS 'MODULE_PATHNAME', 'fanout_job';
 CREATE FUNCTION fanout.pause(job bigint)
 RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'fanout_pause';
 
-CREATE FUNCTION fanout.resume(job bigint)
+CREATE FUNCTION fanout.resume(job bigint, steps text[] = NULL)
 RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'fanout_resume';
 
 CREATE FUNCTION fanout.cancel(job bigint)

@@ -31,6 +31,7 @@ CREATE TABLE fanout_store.job (
     priority      integer,
     max_failures  bigint,
     timeout       interval,
+    deadline      interval,
 
     kind          text NOT NULL,
     name          text COLLATE "C",
@@ -67,6 +68,8 @@ CREATE TABLE fanout_store.task (
     errors        integer,              -- attempts that used up a retry
     setbacks      integer,              -- attempts that were not its fault
     crashes       integer,              -- attempts that took the server down
+    blockers      integer,              -- tasks that must end before it is ready
+    flags         integer,              -- the kind's own
     due           timestamptz,
     chain         bigint,               -- hash of what it is ordered by
     token         bigint,               -- hash of what it is unique by
@@ -111,6 +114,32 @@ CREATE TABLE fanout_store.history (
 -- Rows die in these as fast as tasks run, and vacuum has to keep up.
 ALTER TABLE fanout_store.task SET (autovacuum_vacuum_cost_delay = 0);
 ALTER TABLE fanout_store.history SET (autovacuum_vacuum_cost_delay = 0);
+
+CREATE SEQUENCE fanout_store.flow_id;
+
+CREATE TABLE fanout_store.flow (
+    id            bigint PRIMARY KEY,
+    owner         regrole NOT NULL,
+    name          text COLLATE "C" NOT NULL,
+    UNIQUE (name, owner)
+);
+
+-- A step of a flow, or the copy that a run has made of one.
+CREATE TABLE fanout_store.step (
+    flow          bigint,
+    run           bigint,
+    task          bigint,
+    timeout       interval,
+    retries       integer NOT NULL,
+    atomic        boolean NOT NULL,
+    name          text COLLATE "C" NOT NULL,
+    run_if        text NOT NULL,
+    statement     text NOT NULL,
+    after         text[] NOT NULL,
+    followers     integer[]             -- in a run: their tasks
+);
+CREATE UNIQUE INDEX ON fanout_store.step (flow, name) WHERE flow IS NOT NULL;
+CREATE UNIQUE INDEX ON fanout_store.step (run, task) WHERE run IS NOT NULL;
 
 -- A job that uses unlogged tables has a row in both.  A crash takes the canary.
 CREATE TABLE fanout_store.unlogged_use (job bigint NOT NULL);

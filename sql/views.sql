@@ -26,7 +26,8 @@ SELECT j.id, j.name, j.kind, j.owner, j.parent,
        fanout_store.job_state(j.state, j.database) AS state, j.statement, j.atomic,
        jsonb_strip_nulls(jsonb_build_object(
            'workers', j.workers, 'retries', j.retries, 'timeout', j.timeout,
-           'priority', j.priority, 'max_failures', j.max_failures)) AS settings,
+           'deadline', j.deadline, 'priority', j.priority,
+           'max_failures', j.max_failures)) AS settings,
        p.tasks, p.succeeded, p.failed, p.skipped, p.pending, p.rows, p.workers,
        CASE WHEN p.tasks > 0 THEN trunc(100.0 * (p.tasks - p.pending) / p.tasks, 1)
             ELSE 100.0

@@ -26,5 +26,6 @@ _PG_init(void)
 	kind_register(&submit_kind);
 	kind_register(&for_each_kind);
 	kind_register(&queue_kind);
+	kind_register(&flow_kind);
 	engine_init();
 }

@@ -294,7 +294,7 @@ arguments_of(const Job *job, const Task *task)
 char *
 arguments_label(ArrayType *args)
 {
-	int count = args ? ARR_DIMS(args)[0] : 0;
+	int count = array_count(args);
 	StringInfoData label;
 	char **strings;
 

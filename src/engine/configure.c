@@ -39,6 +39,7 @@ static const Setting settings[] = {
 	SETTING(workers, INT4OID, 1, PG_INT32_MAX, 0),
 	SETTING(retries, INT4OID, 0, PG_INT32_MAX - 1, 0),
 	SETTING(timeout, INTERVALOID, 1, MAX_MICROSECONDS, 0),
+	SETTING(deadline, INTERVALOID, 1, MAX_MICROSECONDS, 0),
 	SETTING(priority, INT4OID, -10, 10, 0),
 	SETTING(max_failures, INT8OID, 0, PG_INT64_MAX, NO_COUNT),
 };
@@ -152,6 +153,7 @@ fanout_configure(PG_FUNCTION_ARGS)
 										   : 0,
 									  !text});
 	lifecycle_save(job);
-	wakeup_job(job, WAKE_CHANGED);
+	/* A deadline needs a slot, even if the job has nothing to do. */
+	wakeup_job(job, WAKE_CHANGED | (job->deadline ? WAKE_SETTLE : 0));
 	PG_RETURN_INT64(job->id);
 }

@@ -48,13 +48,12 @@ require_active_parent(const char *action, const Job *job)
 static void
 revive_parent_task(const Job *job)
 {
-	Job *parent = job->parent ? job_find(job->parent) : NULL;
+	Job *parent = job->parent ? job_lock(job->parent) : NULL;
 	Task task;
 
 	if (parent && task_find(parent, job->parent_task, &task) &&
-		task.state == TASK_FAILED && task.ran &&
-		task_lock(parent, job->parent_task, &task) && task.state == TASK_FAILED)
-		lifecycle_retry(parent, &task);
+		task.state == TASK_FAILED && task.ran)
+		lifecycle_rerun(parent, task.id, NULL, false);
 }
 
 static void
@@ -126,11 +125,36 @@ fanout_cancel(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
+/* The ancestors' own resume would be refused for this job, so they follow it. */
+static void
+resume_steps(Job *job, ArrayType *steps)
+{
+	if (!kind_of(job)->revise)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("job " INT64_FORMAT " has no steps", job->id));
+	if (job->state == JOB_SUCCEEDED)
+		refuse_state("resume", job, NULL);
+
+	lifecycle_rerun(job, 0, steps, true);
+	while (!parent_is_active(job))
+	{
+		job = job_require_own(job_lock(job->parent), job->parent);
+		lifecycle_resume(job);
+	}
+	revive_parent_task(job);
+}
+
 PG_FUNCTION_INFO_V1(fanout_resume);
 Datum
 fanout_resume(PG_FUNCTION_ARGS)
 {
 	Job *job = arg_job_locked(fcinfo, "fanout.resume()");
+
+	if (!PG_ARGISNULL(1))
+	{
+		resume_steps(job, arg_list(fcinfo, 1, "steps"));
+		PG_RETURN_VOID();
+	}
 
 	require_active_parent("resume", job);
 	if (kind_of(job)->resume)
@@ -175,10 +199,7 @@ fanout_retry(PG_FUNCTION_ARGS)
 	if (job->state == JOB_FAILED)
 		require_active_parent("retry", job);
 
-	if (PG_ARGISNULL(1))
-		lifecycle_retry_all(job);
-	else
-		lifecycle_retry(job, &task);
+	lifecycle_rerun(job, PG_ARGISNULL(1) ? 0 : task.id, NULL, false);
 	reopen_if_failed(job);
 	PG_RETURN_VOID();
 }
@@ -200,9 +221,9 @@ fanout_skip(PG_FUNCTION_ARGS)
 
 	task.state = TASK_SKIPPED;
 	task.due = 0;
-	task.finished_at = GetCurrentTimestamp();
 	if (kind_of(job)->conclude)
 		kind_of(job)->conclude(job, &task);
+	task.finished_at = GetCurrentTimestamp();
 	task_save(job, &task);
 	reopen_if_failed(job);
 	PG_RETURN_VOID();

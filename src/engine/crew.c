@@ -255,21 +255,21 @@ crew_dismiss(Worker *worker)
 		SetLatch(&worker->proc->procLatch);
 }
 
-/* Interrupts the job's running tasks.  See stop.c. */
+/* Interrupts its running task.  See stop.c. */
 void
-crew_stop(JobSlot *slot, StopReason reason)
+crew_stop_worker(Worker *worker)
+{
+	worker->stop = STOP_CANCEL;
+	if (worker->proc)
+		kill(worker->proc->pid, SIGUSR2);
+}
+
+void
+crew_stop(JobSlot *slot)
 {
 	dlist_iter iter;
 
-	if (!slot->crew)
-		return;
-
-	dlist_foreach (iter, &slot->crew->workers)
-	{
-		Worker *worker = worker_of(iter);
-
-		worker->stop = reason;
-		if (worker->proc)
-			kill(worker->proc->pid, SIGUSR2);
-	}
+	if (slot->crew)
+		dlist_foreach (iter, &slot->crew->workers)
+			crew_stop_worker(worker_of(iter));
 }

@@ -22,6 +22,7 @@ extern void crew_set_state(Worker *worker, WorkerState state);
 extern int crew_wake(JobSlot *slot, int count);
 extern void crew_muster(JobSlot *slot);
 extern void crew_dismiss(Worker *worker);
-extern void crew_stop(JobSlot *slot, StopReason reason);
+extern void crew_stop_worker(Worker *worker);
+extern void crew_stop(JobSlot *slot);
 
 #endif

@@ -19,6 +19,8 @@
 #include "engine/utility.h"
 #include "engine/wakeup.h"
 
+#define MAX_NAME_BYTES 1000
+
 int fanout_max_workers = 64;
 int fanout_keep_history = 7 * HOURS_PER_DAY * MINS_PER_HOUR;
 
@@ -105,6 +107,31 @@ arg_text_or_null(FunctionCallInfo fcinfo, int position)
 	if (PG_ARGISNULL(position))
 		return NULL;
 	return TextDatumGetCString(PG_GETARG_DATUM(position));
+}
+
+/* The name of a job, a flow or a step, which must fit in an index. */
+char *
+arg_name(FunctionCallInfo fcinfo, int position, const char *name)
+{
+	char *text = arg_text(fcinfo, position, name);
+
+	if (!text[0] || strlen(text) > MAX_NAME_BYTES)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("%s must have from 1 to %d bytes", name,
+					   MAX_NAME_BYTES));
+	return text;
+}
+
+ArrayType *
+arg_list(FunctionCallInfo fcinfo, int position, const char *name)
+{
+	ArrayType *array = DatumGetArrayTypeP(arg_required(fcinfo, position, name));
+
+	if (ARR_NDIM(array) > 1 || array_contains_nulls(array))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("%s must be a one-dimensional array without nulls",
+					   name));
+	return array;
 }
 
 /* To the caller, another role's job does not exist. */

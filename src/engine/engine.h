@@ -21,6 +21,9 @@ extern Datum arg_required(FunctionCallInfo fcinfo, int position,
 						  const char *name);
 extern char *arg_text(FunctionCallInfo fcinfo, int position, const char *name);
 extern char *arg_text_or_null(FunctionCallInfo fcinfo, int position);
+extern char *arg_name(FunctionCallInfo fcinfo, int position, const char *name);
+extern ArrayType *arg_list(FunctionCallInfo fcinfo, int position,
+						   const char *name);
 extern Job *job_require_own(Job *job, int64 id);
 extern Job *arg_job_locked(FunctionCallInfo fcinfo, const char *function);
 extern const char *job_state_name(const Job *job);

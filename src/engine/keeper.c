@@ -15,6 +15,7 @@
 #include "utils/guc.h"
 #include "utils/memutils.h"
 
+#include "engine/deadline.h"
 #include "engine/engine.h"
 #include "engine/keeper.h"
 #include "engine/kind.h"
@@ -145,6 +146,11 @@ keeper_run_errand(const JobSlot *errand)
 		cause.message = psprintf("could not start a worker: %s", cause.message);
 		lifecycle_fail(job, &cause);
 	}
+	else if (job && errand->errand == ERRAND_DEADLINE &&
+			 deadline_of(job) <= GetCurrentTimestamp())
+		deadline_fail(job, &errand->late);
+	else if (job && job_is_active(job))
+		wakeup_job(job, WAKE_CHANGED | WAKE_RESCAN);
 
 	/*
 	 * No worker can find out that there is nothing left to do.  We hold the
@@ -161,7 +167,7 @@ keeper_run_errand(const JobSlot *errand)
 		slot->retry_at = 0;
 		slot->note.code = 0;
 		slot->unread.count = 0;
-		slot->timer = NEVER;
+		slot->timer = slot->deadline = NEVER;
 		slot->unsettled = false;
 		shared_wake_launcher();
 	}

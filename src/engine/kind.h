@@ -59,7 +59,7 @@ typedef struct Kind
 	/*
 	 * The task has just become succeeded, failed or skipped, in this
 	 * transaction.  The kind may release other tasks, or give this one another
-	 * state.
+ * state.  A skipped task has a finished_at if it had failed before.
 	 */
 	void (*conclude)(const Job *job, Task *task);
 
@@ -78,6 +78,13 @@ typedef struct Kind
 	/* The job, which is locked, is about to be resumed by name, or dropped. */
 	void (*resume)(Job *job);
 	void (*drop)(Job *job);
+
+	/*
+	 * Before and after the failed tasks of a locked job are made ready again.
+	 * "named" is the "steps" of fanout.resume, or NULL.
+	 */
+	void (*revise)(Job *job, ArrayType *named);
+	void (*retried)(Job *job);
 
 	/* Returns false if the setting is not the kind's own. */
 	bool (*configure)(Job *job, const char *setting, const char *value);

@@ -19,6 +19,7 @@
 #include "utils/syscache.h"
 
 #include "engine/crew.h"
+#include "engine/deadline.h"
 #include "engine/launcher.h"
 #include "engine/process.h"
 #include "engine/rounds.h"
@@ -82,7 +83,8 @@ slot_is_spent(const JobSlot *slot, TimestampTz now)
 	if (!slot->active && !slot_is_stale(slot))
 		return !slot->open ||
 			   TimestampDifferenceExceeds(slot->served_at, now, PAUSED_SLOT_MS);
-	return slot->unread.count == 0 && slot->timer == NEVER && !slot->unsettled;
+	return slot->unread.count == 0 && slot->timer == NEVER &&
+		   slot->deadline == NEVER && !slot->unsettled;
 }
 
 static TimestampTz
@@ -109,6 +111,12 @@ launcher_tend_slots(TimestampTz now)
 			slot_free(slot);
 			continue;
 		}
+		if (slot->deadline <= now && slot->errand == ERRAND_NONE)
+		{
+			deadline_strike(slot);
+			next = now;
+		}
+		next = sooner(next, slot->deadline, now);
 		if (slot->crew)
 			next = sooner(next, climb_tick(slot, now), now);
 		next = sooner(next, slot->timer, now);

@@ -15,6 +15,7 @@
 #include "engine/engine.h"
 #include "engine/kind.h"
 #include "engine/lifecycle.h"
+#include "engine/progress.h"
 #include "engine/transaction.h"
 #include "engine/wakeup.h"
 #include "errcodes.h"
@@ -141,7 +142,7 @@ lifecycle_drop(Job *job)
 }
 
 /* Gives a failed task, which the caller has locked, a fresh start. */
-void
+static void
 lifecycle_retry(const Job *job, Task *task)
 {
 	task->state = task->ran ? TASK_WAITING : TASK_READY;
@@ -161,13 +162,6 @@ retry_visitor(const Job *job, Task *task, void *arg)
 	if (task_lock(job, task->id, task) && task->state == state)
 		lifecycle_retry(job, task);
 	return true;
-}
-
-void
-lifecycle_retry_all(Job *job)
-{
-	task_visit(job, TASK_FAILED, retry_visitor, NULL);
-	wakeup_job(job, WAKE_CHANGED);
 }
 
 /* A child that a skipped task left behind stays as it is. */
@@ -203,17 +197,39 @@ lifecycle_reopen(Job *job)
 	for_each_child(job, 0, resume_if_wanted);
 }
 
+/*
+ * Runs a failed task again, or with 0 all of them.  "named" is for the kind.  The
+ * job may be reopened too, or be left as it is.
+ */
+void
+lifecycle_rerun(Job *job, int64 id, ArrayType *named, bool reopen)
+{
+	const Kind *kind = kind_of(job);
+	Task task;
+
+	if (kind->revise)
+		kind->revise(job, named);
+	if (reopen)
+		lifecycle_reopen(job);
+
+	if (id == 0)
+		task_visit(job, TASK_FAILED, retry_visitor, NULL);
+	else if (task_find(job, id, &task) && task.state == TASK_FAILED)
+		retry_visitor(job, &task, NULL);
+
+	if (kind->retried)
+		kind->retried(job);
+	wakeup_job(job, WAKE_CHANGED);
+}
+
 /* A pause is simply lifted; after an end, what failed runs again too. */
 void
 lifecycle_resume(Job *job)
 {
-	bool was_paused = job->state == JOB_PAUSED;
-
-	if (job_is_active(job) || job->state == JOB_SUCCEEDED)
-		return;
-	lifecycle_reopen(job);
-	if (!was_paused)
-		lifecycle_retry_all(job);
+	if (job->state == JOB_PAUSED)
+		lifecycle_reopen(job);
+	else if (job->state == JOB_FAILED || job->state == JOB_CANCELLED)
+		lifecycle_rerun(job, 0, NULL, true);
 }
 
 /* A child that was committed while its parent was being stopped. */
@@ -272,12 +288,34 @@ lifecycle_start(List *lineage)
 	}
 }
 
+/* Has the job done anything, or might it yet? */
+bool
+lifecycle_has_effects(const Job *job)
+{
+	return job_is_unfinished(job) || !progress_is_quiet(job) ||
+		   history_tally(job->id).tasks > 0 ||
+		   (job->started_at && !job->atomic) ||
+		   job_list_children(job->id, 0) != NIL;
+}
+
+/* Short enough for a message, or NULL if the task has none. */
+char *
+lifecycle_label(const Task *task)
+{
+	char *label = task->label ? task->label : arguments_label(task->args);
+
+	if (!label)
+		return NULL;
+	return pnstrdup(label, pg_mbcliplen(label, (int) strlen(label),
+										MAX_LABEL_IN_MESSAGE));
+}
+
 /* The task's error, as the first of so many in the job. */
 Failure
 lifecycle_blame(const Job *job, const Task *task, int64 failed)
 {
 	Failure failure = task->failure;
-	char *label = task->label ? task->label : arguments_label(task->args);
+	char *label = lifecycle_label(task);
 	StringInfoData message;
 
 	initStringInfo(&message);
@@ -289,10 +327,7 @@ lifecycle_blame(const Job *job, const Task *task, int64 failed)
 							   ? " task failed"
 							   : " tasks failed");
 	if (label)
-		appendStringInfo(&message, "%s %.*s",
-						 failed == 1 ? ", for" : ", first for",
-						 pg_mbcliplen(label, (int) strlen(label),
-									  MAX_LABEL_IN_MESSAGE),
+		appendStringInfo(&message, ", %s %s", failed == 1 ? "for" : "first for",
 						 label);
 	appendStringInfo(&message, ": %s", failure.message);
 	failure.message = message.data;

@@ -14,8 +14,7 @@ extern void lifecycle_cancel(Job *job);
 extern void lifecycle_fail(Job *job, const Failure *cause);
 extern void lifecycle_reopen(Job *job);
 extern void lifecycle_resume(Job *job);
-extern void lifecycle_retry_all(Job *job);
-extern void lifecycle_retry(const Job *job, Task *task);
+extern void lifecycle_rerun(Job *job, int64 id, ArrayType *named, bool reopen);
 extern void lifecycle_drop(Job *job);
 
 /* For workers */
@@ -24,6 +23,8 @@ extern void lifecycle_settle(int64 id);
 extern void lifecycle_stop_early(int64 id, const char *reason);
 
 extern void lifecycle_refuse_twin(const Job *twin);
+extern bool lifecycle_has_effects(const Job *job);
+extern char *lifecycle_label(const Task *task);
 extern Failure lifecycle_failure(const Job *job);
 extern Failure lifecycle_blame(const Job *job, const Task *task, int64 failed);
 

@@ -10,6 +10,7 @@
 
 #include "utils/memutils.h"
 
+#include "engine/deadline.h"
 #include "engine/identity.h"
 #include "engine/kind.h"
 #include "engine/lifecycle.h"
@@ -47,6 +48,7 @@ slot_publish(JobSlot *slot, const Job *job, uint64 clock)
 	slot->loaded = clock;
 	slot->active = job && job_is_active(job);
 	slot->open = job && job_is_open(job) && job_is_unfinished(job);
+	slot->deadline = job ? deadline_of(job) : NEVER;
 	if (!job)
 		return;
 	slot->may_wait = !job->atomic;

@@ -96,7 +96,7 @@ slot_demand(const JobSlot *slot, TimestampTz now)
 	int holding = slot->busy + slot->waiting - waiting;
 	int demand;
 
-	if (slot->errand != ERRAND_NONE || slot->retry_at > now ||
+	if (slot_is_doomed(slot) || slot->retry_at > now ||
 		(!slot->active && !slot_is_stale(slot)))
 		return holding;
 

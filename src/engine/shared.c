@@ -123,6 +123,7 @@ slot_create(const JobKey *key, Oid owner, bool urgent)
 					  .owner = owner,
 					  .changed = ++shared->clock,
 					  .timer = NEVER,
+					  .deadline = NEVER,
 					  .casualties = casualty_any(key),
 					  .served_at = GetCurrentTimestamp()};
 	slot->created_at = slot->served_at;
@@ -146,6 +147,15 @@ bool
 slot_descends(const JobSlot *slot, const JobSlot *ancestor)
 {
 	while (slot && slot != ancestor)
+		slot = slot->parent;
+	return slot != NULL;
+}
+
+/* Is the keeper about to end the job, or an ancestor? */
+bool
+slot_is_doomed(const JobSlot *slot)
+{
+	while (slot && slot->errand == ERRAND_NONE)
 		slot = slot->parent;
 	return slot != NULL;
 }

@@ -67,6 +67,7 @@ typedef enum Errand
 {
 	ERRAND_NONE,
 	ERRAND_FAIL, /* with the slot's note */
+	ERRAND_DEADLINE,
 	ERRAND_PURGE
 } Errand;
 
@@ -97,6 +98,7 @@ typedef struct JobSlot
 	int priority;
 	int depth; /* how many waiting tasks may be stacked on top of it */
 	int64 failures;
+	TimestampTz deadline;
 
 	/* What there is to do.  Workers peek at these without the lock. */
 	Spans unread;	   /* ids of tasks that may need a worker */
@@ -119,6 +121,7 @@ typedef struct JobSlot
 	TimestampTz retry_at;
 	Note note;
 	Errand errand;
+	Spans late; /* the tasks that the deadline stopped */
 
 	/* The launcher's */
 	TimestampTz created_at;
@@ -208,6 +211,7 @@ extern JobSlot *slot_create(const JobKey *key, Oid owner, bool urgent);
 extern Shortage slot_family_shortage(const JobSlot *slot);
 extern void slot_adopt(JobSlot *parent, JobSlot *child);
 extern bool slot_descends(const JobSlot *slot, const JobSlot *ancestor);
+extern bool slot_is_doomed(const JobSlot *slot);
 extern void slot_rescan(JobSlot *slot);
 extern void slot_free(JobSlot *slot);
 extern void note_set(Note *note, int code, const char *message);

@@ -16,13 +16,10 @@
 #include "engine/engine.h"
 #include "engine/identity.h"
 #include "engine/lifecycle.h"
-#include "engine/progress.h"
 #include "engine/submit.h"
 #include "engine/wakeup.h"
-#include "store/history.h"
 #include "store/unlogged.h"
 
-#define MAX_NAME_BYTES 1000
 #define MAX_BATCH_BYTES ((Size) 1024 * 1024)
 
 /* Every function that makes a job ends with these, and most with "name". */
@@ -36,11 +33,8 @@ submit_read_options(Job *job, FunctionCallInfo fcinfo, int name_position)
 	for (size_t i = 0; i < lengthof(settings); i++, position++)
 		configure_set(job, settings[i], fcinfo->args[position]);
 
-	job->name = arg_text_or_null(fcinfo, name_position);
-	if (job->name && (!job->name[0] || strlen(job->name) > MAX_NAME_BYTES))
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("a job's name must have from 1 to %d bytes",
-					   MAX_NAME_BYTES));
+	if (!PG_ARGISNULL(name_position))
+		job->name = arg_name(fcinfo, name_position, "name");
 }
 
 Submission *
@@ -95,16 +89,6 @@ fingerprint_of(const Footprint *footprint)
 	return hex;
 }
 
-/* Has the job done anything, or might it yet? */
-static bool
-job_has_effects(const Job *job)
-{
-	return job_is_unfinished(job) || !progress_is_quiet(job) ||
-		   history_tally(job->id).tasks > 0 ||
-		   (job->started_at && !job->atomic) ||
-		   job_list_children(job->id, 0) != NIL;
-}
-
 static void
 submit_refuse_repeat(const Job *job)
 {
@@ -114,7 +98,7 @@ submit_refuse_repeat(const Job *job)
 	{
 		Job *twin = lfirst(cell);
 
-		if (!twin->parent && job_has_effects(twin))
+		if (!twin->parent && lifecycle_has_effects(twin))
 			lifecycle_refuse_twin(twin);
 	}
 }

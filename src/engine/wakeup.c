@@ -18,6 +18,7 @@
 #include "utils/memutils.h"
 
 #include "engine/crew.h"
+#include "engine/deadline.h"
 #include "engine/wakeup.h"
 
 #define WAKE_TASKS (1 << 5)
@@ -38,6 +39,7 @@ typedef struct Wakeup
 	Span tasks;
 	int64 count; /* of announcements */
 	TimestampTz due;
+	TimestampTz deadline;		   /* in case no worker comes to read it */
 	SubTransactionId subxact;	   /* the first to ask for anything */
 	SubTransactionId stop_subxact; /* the first to stop or purge */
 } Wakeup;
@@ -99,6 +101,8 @@ wakeup_job(const Job *job, int flags)
 
 	if ((flags & (WAKE_STOP | WAKE_PURGE)) && !wakeup->stop_subxact)
 		wakeup->stop_subxact = GetCurrentSubTransactionId();
+	if (flags & WAKE_CHANGED)
+		wakeup->deadline = deadline_of(job);
 	wakeup->flags |= flags;
 }
 
@@ -180,7 +184,7 @@ wakeup_family(JobSlot *head, int flags)
 			slot->changed = ++shared->clock;
 			slot->retry_at = 0;
 			if (flags & WAKE_STOP)
-				crew_stop(slot, STOP_CANCEL);
+				crew_stop(slot);
 			crew_wake(slot, INT_MAX);
 		}
 		if (head->nchildren == 0)
@@ -209,7 +213,10 @@ wakeup_deliver(const Wakeup *wakeup)
 		return;
 
 	if (wakeup->flags & WAKE_CHANGED)
+	{
+		slot->deadline = wakeup->deadline;
 		wakeup_family(slot, wakeup->flags);
+	}
 	if (wakeup->flags & WAKE_PURGE)
 		slot->errand = ERRAND_PURGE;
 	if (wakeup->flags & WAKE_SETTLE)

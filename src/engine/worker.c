@@ -154,13 +154,14 @@ worker_mind_timer(const Job *job)
 }
 
 static bool
-worker_should_leave(void)
+worker_should_leave(const Load *load)
 {
 	JobSlot *slot = me->slot;
 	bool leave;
 
-	if (slot->errand != ERRAND_NONE)
-		return true;
+	/* Slots do not go while they have children, so no lock is needed. */
+	if (slot_is_doomed(slot) || me->stop != STOP_NONE)
+		return !load_is_stale(load, slot);
 	if (me->state != WORKER_BUSY)
 		return me->dismissed;
 	if (slot->surplus == 0)
@@ -325,7 +326,7 @@ worker_turn(Load *load)
 	process_handle_signals();
 	if (load_is_stale(load, slot) && !load_job(load, me))
 		return false;
-	if (worker_should_leave())
+	if (worker_should_leave(load))
 		return false;
 
 	worker_mind_timer(load->job);

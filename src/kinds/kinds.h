@@ -10,5 +10,6 @@
 extern const Kind submit_kind;
 extern const Kind for_each_kind;
 extern const Kind queue_kind;
+extern const Kind flow_kind;
 
 #endif

@@ -143,6 +143,38 @@ history_trim(Lane *lane, int keep)
 	scan_remove(&scan, PG_INT64_MAX);
 }
 
+/*
+ * Takes successes back, for a job that is locked and has no workers.  Their
+ * entries keep just the totals, and a lane of no worker's makes up for those.
+ */
+void
+history_revoke(int64 job, const Bitmapset *tasks)
+{
+	Entry refund = {.lane = -1, .task.job = job};
+	Entry entry;
+	Scan scan;
+
+	if (bms_is_empty(tasks))
+		return;
+	history_last(job, BTEqualStrategyNumber, refund.lane, &refund);
+
+	scan_begin(&scan, &history, ForwardScanDirection);
+	scan_where_id(&scan, FIELD(task.job), job);
+	while (scan_next(&scan, &entry))
+	{
+		if (!bms_is_member((int) entry.task.id, tasks))
+			continue;
+		refund.tally.tasks--;
+		refund.tally.rows -= entry.task.rows;
+		entry.task = refund.task;
+		table_change(&history, &entry);
+	}
+	scan_end(&scan);
+
+	refund.position++;
+	table_add(&history, &refund);
+}
+
 int64
 history_delete_some(int64 job, int64 limit)
 {

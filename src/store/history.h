@@ -5,6 +5,8 @@
 #ifndef FANOUT_HISTORY_H
 #define FANOUT_HISTORY_H
 
+#include "nodes/bitmapset.h"
+
 #include "store/task.h"
 
 /* The totals of one lane of a job's history, or of all its lanes. */
@@ -30,6 +32,7 @@ extern void history_open(Lane *lane, int64 job, int number);
 extern void history_append(Lane *lane, const Task *task, bool listed);
 extern void history_trim(Lane *lane, int keep);
 extern Tally history_tally(int64 job);
+extern void history_revoke(int64 job, const Bitmapset *tasks);
 extern int64 history_delete_some(int64 job, int64 limit);
 
 #endif

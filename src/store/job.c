@@ -17,20 +17,35 @@
 #define FIELD(name) offsetof(Job, name)
 
 static const Column columns[] = {
-	REQUIRED(INT64, Job, id),			REQUIRED(INT32, Job, owner),
-	REQUIRED(INT32, Job, database),		REQUIRED(CHAR, Job, state),
-	REQUIRED(BOOL, Job, atomic),		REQUIRED(BOOL, Job, own_table),
-	NULLABLE(INT64, Job, parent),		NULLABLE(INT64, Job, parent_task),
-	NULLABLE(COUNT, Job, tasks),		REQUIRED(INT64, Job, submitted_at),
-	NULLABLE(INT64, Job, resumed_at),	NULLABLE(INT64, Job, started_at),
-	NULLABLE(INT64, Job, finished_at),	NULLABLE(INT32, Job, workers),
-	NULLABLE(INT32, Job, retries),		NULLABLE(INT32, Job, priority),
-	NULLABLE(COUNT, Job, max_failures), NULLABLE(INTERVAL, Job, timeout),
-	REQUIRED(TEXT, Job, kind),			NULLABLE(TEXT, Job, name),
-	NULLABLE(TEXT, Job, fingerprint),	NULLABLE(TEXT, Job, claim),
-	NULLABLE(TEXT, Job, statement),		NULLABLE(VARLENA, Job, types),
-	NULLABLE(VARLENA, Job, spec),		REQUIRED(VARLENA, Job, session),
-	NULLABLE(VARLENA, Job, grantees),	FAILURE_COLUMNS(Job),
+	REQUIRED(INT64, Job, id),
+	REQUIRED(INT32, Job, owner),
+	REQUIRED(INT32, Job, database),
+	REQUIRED(CHAR, Job, state),
+	REQUIRED(BOOL, Job, atomic),
+	REQUIRED(BOOL, Job, own_table),
+	NULLABLE(INT64, Job, parent),
+	NULLABLE(INT64, Job, parent_task),
+	NULLABLE(COUNT, Job, tasks),
+	REQUIRED(INT64, Job, submitted_at),
+	NULLABLE(INT64, Job, resumed_at),
+	NULLABLE(INT64, Job, started_at),
+	NULLABLE(INT64, Job, finished_at),
+	NULLABLE(INT32, Job, workers),
+	NULLABLE(INT32, Job, retries),
+	NULLABLE(INT32, Job, priority),
+	NULLABLE(COUNT, Job, max_failures),
+	NULLABLE(INTERVAL, Job, timeout),
+	NULLABLE(INTERVAL, Job, deadline),
+	REQUIRED(TEXT, Job, kind),
+	NULLABLE(TEXT, Job, name),
+	NULLABLE(TEXT, Job, fingerprint),
+	NULLABLE(TEXT, Job, claim),
+	NULLABLE(TEXT, Job, statement),
+	NULLABLE(VARLENA, Job, types),
+	NULLABLE(VARLENA, Job, spec),
+	REQUIRED(VARLENA, Job, session),
+	NULLABLE(VARLENA, Job, grantees),
+	FAILURE_COLUMNS(Job),
 };
 
 static Table jobs = TABLE("job", columns);
@@ -70,13 +85,11 @@ job_first(Scan *scan)
 static List *
 job_list(Scan *scan, int limit)
 {
-	List *list = NIL;
-	Job job = {0};
+	List *list = scan_list(scan, sizeof(Job), limit);
+	ListCell *cell;
 
-	while (list_length(list) < limit && scan_next(scan, &job))
-		list = lappend(list, memcpy(palloc(sizeof(Job)), job_localize(&job),
-									sizeof(Job)));
-	scan_end(scan);
+	foreach (cell, list)
+		job_localize(lfirst(cell));
 	return list;
 }
 
@@ -92,7 +105,7 @@ scan_by_owner(Scan *scan, ScanDirection direction, size_t field,
 			  const char *value, Oid owner)
 {
 	scan_begin(scan, &jobs, direction);
-	scan_where(scan, field, BTEqualStrategyNumber, CStringGetTextDatum(value));
+	scan_where_text(scan, field, value);
 	scan_where(scan, FIELD(owner), BTEqualStrategyNumber,
 			   ObjectIdGetDatum(owner));
 }
@@ -183,10 +196,7 @@ job_save(Job *job)
 	if (!rival)
 	{
 		job->claim = claim;
-		if (ItemPointerIsValid(&job->tid))
-			table_change(&jobs, job);
-		else
-			table_add(&jobs, job);
+		table_save(&jobs, job);
 	}
 	if (contested)
 		scan_unreserve(&scan, hash);
@@ -242,8 +252,7 @@ job_list_named(const char *name)
 	Scan scan;
 
 	scan_begin(&scan, &jobs, ForwardScanDirection);
-	scan_where(&scan, FIELD(name), BTEqualStrategyNumber,
-			   CStringGetTextDatum(name));
+	scan_where_text(&scan, FIELD(name), name);
 	return job_list(&scan, INT_MAX);
 }
 

@@ -50,6 +50,7 @@ typedef struct Job
 	int32 priority;
 	int64 max_failures; /* or NO_COUNT */
 	int64 timeout;		/* microseconds */
+	int64 deadline;		/* likewise */
 
 	char *kind;
 	char *name;
@@ -84,10 +85,17 @@ job_is_open(const Job *job)
 	return job->tasks == NO_COUNT;
 }
 
+/* Of an array with one dimension or none, or of NULL. */
+static inline int
+array_count(const ArrayType *array)
+{
+	return array && ARR_NDIM(array) > 0 ? ARR_DIMS(array)[0] : 0;
+}
+
 static inline int
 job_count_params(const Job *job)
 {
-	return job->types ? ARR_DIMS(job->types)[0] : 0;
+	return array_count(job->types);
 }
 
 static inline Oid *

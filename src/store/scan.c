@@ -12,6 +12,7 @@
 #include "access/xact.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
+#include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
@@ -141,6 +142,12 @@ scan_where_id(Scan *scan, size_t field, int64 id)
 	scan_where(scan, field, BTEqualStrategyNumber, Int64GetDatum(id));
 }
 
+void
+scan_where_text(Scan *scan, size_t field, const char *text)
+{
+	scan_where(scan, field, BTEqualStrategyNumber, CStringGetTextDatum(text));
+}
+
 /* A transaction that is inserting, or deleting, a row that the scan is for. */
 static TransactionId
 scan_find_writer(const Scan *scan, bool deletions)
@@ -219,7 +226,7 @@ scan_end(Scan *scan)
 	table_close(scan->heap, NoLock);
 }
 
-/* This and the next two end the scan. */
+/* This and the functions below end the scan. */
 bool
 scan_first(Scan *scan, void *row)
 {
@@ -227,6 +234,21 @@ scan_first(Scan *scan, void *row)
 
 	scan_end(scan);
 	return found;
+}
+
+/* At most "limit" rows, whose structs have that size. */
+List *
+scan_list(Scan *scan, size_t size, int limit)
+{
+	List *list = NIL;
+
+	while (list_length(list) < limit && scan_next(scan, NULL))
+	{
+		list = lappend(list, palloc0(size));
+		row_decode(scan->table, scan->heap, scan->tuple, llast(list));
+	}
+	scan_end(scan);
+	return list;
 }
 
 int64

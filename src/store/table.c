@@ -268,6 +268,16 @@ table_change(Table *table, void *row)
 	table_close(heap, NoLock);
 }
 
+/* Adds a row that has no position yet, and changes one that has. */
+void
+table_save(Table *table, void *row)
+{
+	if (ItemPointerIsValid((ItemPointer) row))
+		table_change(table, row);
+	else
+		table_add(table, row);
+}
+
 /* Returns false if another transaction changed or removed the row first. */
 bool
 table_remove(Table *table, ItemPointer tid)

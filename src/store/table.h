@@ -108,6 +108,7 @@ extern Relation table_use(Table *table, LOCKMODE mode);
 extern void table_add(Table *table, void *row);
 extern void table_add_many(Table *table, void *rows, size_t size, int count);
 extern void table_change(Table *table, void *row);
+extern void table_save(Table *table, void *row);
 extern bool table_remove(Table *table, ItemPointer tid);
 extern bool table_fetch(Table *table, ItemPointer tid, void *row);
 extern bool table_lock(Table *table, void *row);
@@ -127,12 +128,14 @@ extern void scan_begin(Scan *scan, Table *table, ScanDirection direction);
 extern void scan_where(Scan *scan, size_t field, StrategyNumber strategy,
 					   Datum value);
 extern void scan_where_id(Scan *scan, size_t field, int64 id);
+extern void scan_where_text(Scan *scan, size_t field, const char *text);
 extern void scan_reserve(const Scan *scan, uint32 hash, bool deletions);
 extern void scan_unreserve(const Scan *scan, uint32 hash);
 extern bool scan_next(Scan *scan, void *row);
 extern Datum scan_column(Scan *scan, size_t field);
 extern void scan_end(Scan *scan);
 extern bool scan_first(Scan *scan, void *row);
+extern List *scan_list(Scan *scan, size_t size, int limit);
 extern int64 scan_count(Scan *scan);
 extern int64 scan_remove(Scan *scan, int64 limit);
 

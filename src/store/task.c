@@ -27,6 +27,8 @@ static const Column columns[] = {
 	NULLABLE(INT32, Task, errors),
 	NULLABLE(INT32, Task, setbacks),
 	NULLABLE(INT32, Task, crashes),
+	NULLABLE(INT32, Task, blockers),
+	NULLABLE(INT32, Task, flags),
 	NULLABLE(INT64, Task, due),
 	NULLABLE(INT64, Task, chain),
 	NULLABLE(INT64, Task, token),
@@ -147,10 +149,7 @@ scan_by_state(Scan *scan, const Job *job, TaskState state)
 void
 task_save(const Job *job, Task *task)
 {
-	if (ItemPointerIsValid(&task->tid))
-		table_change(table_of(job), task);
-	else
-		table_add(table_of(job), task);
+	table_save(table_of(job), task);
 }
 
 void

@@ -11,6 +11,7 @@
 typedef enum TaskState
 {
 	TASK_READY = '\0',
+	TASK_BLOCKED = 'b', /* by other tasks, until its kind makes it ready */
 	TASK_DELAYED = 'd', /* ready at "due" */
 	TASK_STARTED = 'r', /* the start mark of a task that is not atomic */
 	TASK_WAITING = 'w', /* for its children */
@@ -34,6 +35,8 @@ typedef struct Task
 	int32 errors;
 	int32 setbacks;
 	int32 crashes;
+	int32 blockers;
+	int32 flags;
 	TimestampTz due;
 	int64 chain;
 	int64 token;
@@ -59,6 +62,13 @@ task_needs_worker(char state)
 {
 	return state == TASK_READY || state == TASK_STARTED ||
 		   state == TASK_WAITING;
+}
+
+static inline bool
+task_has_ended(char state)
+{
+	return state == TASK_SUCCEEDED || state == TASK_FAILED ||
+		   state == TASK_SKIPPED;
 }
 
 extern void task_create_table(Job *job, const char *tablespace);

@@ -20,15 +20,6 @@
 #include "kinds/kinds.h"
 #include "kinds/queue/queue.h"
 
-static void
-require_list(ArrayType *array, const char *name)
-{
-	if (ARR_NDIM(array) > 1 || array_contains_nulls(array))
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("%s must be a one-dimensional array without nulls",
-					   name));
-}
-
 /* Sets the statement or a callback, if that is what the name stands for. */
 static bool
 queue_set_statement(Job *job, const char *name, const char *text,
@@ -71,18 +62,14 @@ queue_configure(Job *job, const char *setting, const char *value)
 }
 
 static void
-queue_set_key(Job *job, const char *name, NullableDatum argument)
+queue_set_key(Job *job, FunctionCallInfo fcinfo, int argument, const char *name)
 {
 	ArrayType *array =
-		argument.isnull ? NULL : DatumGetArrayTypeP(argument.value);
+		PG_ARGISNULL(argument) ? NULL : arg_list(fcinfo, argument, name);
 	StringInfoData text;
 
-	if (!array)
-		return;
-	require_list(array, name);
-
 	initStringInfo(&text);
-	for (int i = 0; i < ArrayGetNItems(ARR_NDIM(array), ARR_DIMS(array)); i++)
+	for (int i = 0; i < array_count(array); i++)
 	{
 		int32 position = ((int32 *) ARR_DATA_PTR(array))[i];
 
@@ -116,13 +103,11 @@ fanout_create_queue(PG_FUNCTION_ARGS)
 	Submission *submission = submit_begin(&queue_kind, fcinfo, 0);
 	Footprint *footprint = &submission->footprint;
 	Job *job = &submission->job;
-	ArrayType *types = DatumGetArrayTypeP(arg_required(fcinfo, 2, "types"));
+	ArrayType *types = arg_list(fcinfo, 2, "types");
 
 	footprint_add(footprint, arg_text(fcinfo, 0, "queue"), NIL);
-	require_list(types, "types");
 	job->types =
-		arguments_types((Oid *) ARR_DATA_PTR(types),
-						ArrayGetNItems(ARR_NDIM(types), ARR_DIMS(types)));
+		arguments_types((Oid *) ARR_DATA_PTR(types), array_count(types));
 	job->tasks = NO_COUNT;
 	job->atomic = DatumGetBool(arg_required(fcinfo, 7, "atomic"));
 	if (DatumGetBool(arg_required(fcinfo, 8, "callbacks_commit")))
@@ -134,8 +119,8 @@ fanout_create_queue(PG_FUNCTION_ARGS)
 						footprint);
 	queue_set_statement(job, "on_error", arg_text_or_null(fcinfo, 4),
 						footprint);
-	queue_set_key(job, "order_by", fcinfo->args[5]);
-	queue_set_key(job, "unique_by", fcinfo->args[6]);
+	queue_set_key(job, fcinfo, 5, "order_by");
+	queue_set_key(job, fcinfo, 6, "unique_by");
 
 	if (submit_job(submission))
 	{

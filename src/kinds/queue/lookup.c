@@ -24,9 +24,7 @@ static bool cache_is_stale;
 static bool
 may_enqueue(const Job *job)
 {
-	int count = job->grantees ? ARR_DIMS(job->grantees)[0] : 0;
-
-	for (int i = 0; i < count; i++)
+	for (int i = 0; i < array_count(job->grantees); i++)
 		if (has_privs_of_role(GetUserId(),
 							  ((Oid *) ARR_DATA_PTR(job->grantees))[i]))
 			return true;

@@ -1,0 +1,49 @@
+/*
+ * flow.h
+ *		A job whose tasks are the steps of a graph.  Private to src/kinds/flow.
+ *
+ * A run has its own copy of the steps.  Their tasks are numbered so that each
+ * comes after its parents, and rows are locked in that order.
+ */
+#ifndef FANOUT_FLOW_H
+#define FANOUT_FLOW_H
+
+#include "engine/kind.h"
+#include "store/flow.h"
+
+/* A task's flags */
+#define STEP_PARENT_FAILED (1 << 0)
+#define STEP_PARENT_SKIPPED (1 << 1)
+#define STEP_BYPASSED (1 << 2) /* skipped by its run_if, and not by a user */
+
+static inline int
+step_count_followers(const Step *step)
+{
+	return array_count(step->followers);
+}
+
+static inline int32
+step_follower(const Step *step, int i)
+{
+	return ((int32 *) ARR_DATA_PTR(step->followers))[i];
+}
+
+/* Does it run after a failure? */
+static inline bool
+step_is_handler(const Step *step)
+{
+	return strcmp(step->run_if, "succeeded") != 0;
+}
+
+/* define.c */
+extern Flow *flow_require(Flow *flow, const char *name);
+
+/* run.c */
+extern void step_count_parent(Task *task, char parent_state);
+extern void step_decide(const Job *job, const Step *step, Task *task);
+
+/* resume.c */
+extern void flow_revise(Job *job, ArrayType *named);
+extern void flow_retried(Job *job);
+
+#endif

@@ -1,0 +1,176 @@
+/*
+ * run.c
+ *		Running a step, and releasing those that come after it.
+ *
+ * A blocked task counts its parents that have not ended.  Each parent counts
+ * itself off in the transaction that ends it, under the follower's row lock, so
+ * of two that end together exactly one sees the count reach zero.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "lib/pairingheap.h"
+#include "utils/fmgrprotos.h"
+#include "utils/memutils.h"
+
+#include "engine/statement.h"
+#include "engine/wakeup.h"
+#include "kinds/flow/flow.h"
+#include "kinds/kinds.h"
+
+/* A parent has ended, and this follower is yet to hear of it. */
+typedef struct News
+{
+	pairingheap_node node;
+	int64 follower;
+	char state;
+} News;
+
+/* The steps go at once when a job is dropped, perhaps before its workers do. */
+static Step *
+step_of(const Job *job, int64 task)
+{
+	Step *step = step_find_in_run(job->id, task);
+
+	if (!step)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+				errmsg("job " INT64_FORMAT " was dropped", job->id));
+	return step;
+}
+
+static void
+step_policy(const Job *job, const Task *task, Policy *policy)
+{
+	Step *step = step_of(job, task->id);
+
+	policy->atomic = step->atomic;
+	if (step->retries > 0)
+		policy->retries = step->retries;
+	if (step->timeout > 0)
+		policy->timeout = step->timeout;
+}
+
+static ParamListInfo
+params_of(const Job *job)
+{
+	if (!job->cache)
+	{
+		Job *owner = unconstify(Job *, job);
+		MemoryContext outer =
+			MemoryContextSwitchTo(GetMemoryChunkContext(owner));
+		ParamListInfo params = makeParamList(1);
+
+		params->params[0] =
+			(ParamExternData){DirectFunctionCall1(jsonb_in,
+												  CStringGetDatum(
+													  job_spec(job, "params"))),
+							  false, PARAM_FLAG_CONST, JSONBOID};
+		owner->cache = params;
+		MemoryContextSwitchTo(outer);
+	}
+	return job->cache;
+}
+
+static int64
+step_run(const Job *job, Task *task, const Policy *policy)
+{
+	return statement_run(step_of(job, task->id)->statement, params_of(job),
+						 policy->atomic);
+}
+
+void
+step_count_parent(Task *task, char parent_state)
+{
+	task->blockers--;
+	if (parent_state == TASK_FAILED)
+		task->flags |= STEP_PARENT_FAILED;
+	if (parent_state == TASK_SKIPPED)
+		task->flags |= STEP_PARENT_SKIPPED;
+}
+
+/* All the task's parents have ended: it is ready or skipped. */
+void
+step_decide(const Job *job, const Step *step, Task *task)
+{
+	bool runs = strcmp(step->run_if, "always") == 0 ||
+				(step_is_handler(step) ? (task->flags & STEP_PARENT_FAILED) != 0
+									   : task->flags == 0);
+
+	task->state = runs ? TASK_READY : TASK_SKIPPED;
+	if (runs)
+		wakeup_tasks(job, task->id, task->id);
+	else
+		task->flags |= STEP_BYPASSED;
+}
+
+static int
+compare_news(const pairingheap_node *a, const pairingheap_node *b, void *arg)
+{
+	int64 left = pairingheap_const_container(News, node, a)->follower;
+	int64 right = pairingheap_const_container(News, node, b)->follower;
+
+	return (left < right) - (left > right);
+}
+
+static void
+news_spread(pairingheap *heap, const Step *step, char state)
+{
+	for (int i = 0; i < step_count_followers(step); i++)
+	{
+		News *news = palloc(sizeof(News));
+
+		*news = (News){.follower = step_follower(step, i), .state = state};
+		pairingheap_add(heap, &news->node);
+	}
+}
+
+/* Followers are visited in the order of their ids, however far skips spread. */
+static void
+step_conclude(const Job *job, Task *task)
+{
+	pairingheap *heap = pairingheap_allocate(compare_news, NULL);
+	Step *step = step_find_in_run(job->id, task->id);
+
+	/* The followers of a failed step have heard already, if it is skipped. */
+	if (!step || (task->state == TASK_SKIPPED && task->finished_at))
+		return;
+
+	news_spread(heap, step, task->state);
+	while (!pairingheap_is_empty(heap))
+	{
+		News *news =
+			pairingheap_container(News, node, pairingheap_remove_first(heap));
+		Task follower;
+
+		if (!task_lock(job, news->follower, &follower) ||
+			follower.state != TASK_BLOCKED)
+			continue;
+
+		step_count_parent(&follower, news->state);
+		if (follower.blockers == 0)
+		{
+			step = step_of(job, follower.id);
+			step_decide(job, step, &follower);
+			if (follower.state == TASK_SKIPPED)
+				news_spread(heap, step, TASK_SKIPPED);
+		}
+		task_save(job, &follower);
+	}
+}
+
+static void
+flow_drop(Job *job)
+{
+	step_delete_run(job->id);
+}
+
+const Kind flow_kind = {
+	.name = "flow",
+	.eager = true,
+	.policy = step_policy,
+	.run = step_run,
+	.conclude = step_conclude,
+	.revise = flow_revise,
+	.retried = flow_retried,
+	.drop = flow_drop,
+};
