@@ -32,6 +32,8 @@ CREATE TABLE fanout_store.job (
     max_failures  bigint,
     timeout       interval,
     deadline      interval,
+    max_task_rate float8,
+    max_row_rate  float8,
 
     kind          text NOT NULL,
     name          text COLLATE "C",

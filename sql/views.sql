@@ -27,7 +27,8 @@ SELECT j.id, j.name, j.kind, j.owner, j.parent,
        jsonb_strip_nulls(jsonb_build_object(
            'workers', j.workers, 'retries', j.retries, 'timeout', j.timeout,
            'deadline', j.deadline, 'priority', j.priority,
-           'max_failures', j.max_failures)) AS settings,
+           'max_failures', j.max_failures, 'max_task_rate', j.max_task_rate,
+           'max_row_rate', j.max_row_rate)) AS settings,
        p.tasks, p.succeeded, p.failed, p.skipped, p.pending, p.rows, p.workers,
        CASE WHEN p.tasks > 0 THEN trunc(100.0 * (p.tasks - p.pending) / p.tasks, 1)
             ELSE 100.0

@@ -42,6 +42,8 @@ static const Setting settings[] = {
 	SETTING(deadline, INTERVALOID, 1, MAX_MICROSECONDS, 0),
 	SETTING(priority, INT4OID, -10, 10, 0),
 	SETTING(max_failures, INT8OID, 0, PG_INT64_MAX, NO_COUNT),
+	SETTING(max_task_rate, FLOAT8OID, 0, 0, 0),
+	SETTING(max_row_rate, FLOAT8OID, 0, 0, 0),
 };
 
 static const Setting *
@@ -90,15 +92,35 @@ setting_check(const Setting *setting, Datum value)
 	return number;
 }
 
+static double
+setting_check_rate(const Setting *setting, Datum value)
+{
+	double rate = DatumGetFloat8(value);
+
+	if (!isfinite(rate) || rate <= 0)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("%s must be a finite number greater than zero",
+					   setting->name));
+	return rate;
+}
+
 /* The value has the setting's type.  NULL restores the default. */
 void
 configure_set(Job *job, const char *name, NullableDatum value)
 {
 	const Setting *setting = setting_find(name);
-	int64 number =
-		value.isnull ? setting->initial : setting_check(setting, value.value);
 	char *field = (char *) job + setting->field;
+	int64 number;
 
+	if (setting->type == FLOAT8OID)
+	{
+		*(double *) field =
+			value.isnull ? 0 : setting_check_rate(setting, value.value);
+		return;
+	}
+
+	number =
+		value.isnull ? setting->initial : setting_check(setting, value.value);
 	if (setting->type == INT4OID)
 		*(int32 *) field = (int32) number;
 	else

@@ -36,6 +36,8 @@ static const Column columns[] = {
 	NULLABLE(COUNT, Job, max_failures),
 	NULLABLE(INTERVAL, Job, timeout),
 	NULLABLE(INTERVAL, Job, deadline),
+	NULLABLE(FLOAT8, Job, max_task_rate),
+	NULLABLE(FLOAT8, Job, max_row_rate),
 	REQUIRED(TEXT, Job, kind),
 	NULLABLE(TEXT, Job, name),
 	NULLABLE(TEXT, Job, fingerprint),

@@ -52,6 +52,10 @@ typedef struct Job
 	int64 timeout;		/* microseconds */
 	int64 deadline;		/* likewise */
 
+	/* The governor's */
+	double max_task_rate; /* a second */
+	double max_row_rate;
+
 	char *kind;
 	char *name;
 	char *fingerprint;

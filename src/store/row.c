@@ -37,6 +37,8 @@ field_encode(ColumnType type, const void *field)
 		case COLUMN_INT64:
 		case COLUMN_COUNT:
 			return Int64GetDatum(*(const int64 *) field);
+		case COLUMN_FLOAT8:
+			return Float8GetDatum(*(const double *) field);
 		case COLUMN_INTERVAL:
 			if (*(const int64 *) field == 0)
 				return 0;
@@ -77,6 +79,9 @@ field_decode(ColumnType type, Datum value, bool null, void *field)
 			break;
 		case COLUMN_COUNT:
 			*(int64 *) field = null ? -1 : DatumGetInt64(value);
+			break;
+		case COLUMN_FLOAT8:
+			*(double *) field = DatumGetFloat8(value);
 			break;
 		case COLUMN_INTERVAL:
 			*(int64 *) field = null ? 0 : DatumGetIntervalP(value)->time;

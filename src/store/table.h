@@ -23,6 +23,7 @@ typedef enum ColumnType
 	COLUMN_INT32,	 /* integer, oid, reg*: int32 */
 	COLUMN_INT64,	 /* bigint, timestamptz: int64 */
 	COLUMN_COUNT,	 /* bigint: int64, with -1 for NULL */
+	COLUMN_FLOAT8,	 /* float8: double */
 	COLUMN_INTERVAL, /* interval: int64 microseconds */
 	COLUMN_SQLSTATE, /* text: int, as from MAKE_SQLSTATE */
 	COLUMN_TEXT,	 /* text: char * */
