@@ -28,7 +28,10 @@ suppress_system_cluster() {
 
 case ${1:-} in
 build) wanted= ;;
-test) wanted="python3-psycopg python3-pytest python3-pytest-xdist" ;;
+test)
+    wanted="python3-psycopg python3-pytest python3-pytest-xdist"
+    [ "$pg_config" != pg_config ] || wanted="$wanted postgresql-15-cron"
+    ;;
 lint) wanted="python3-psycopg clang-format clang-tidy flake8 mypy shellcheck" ;;
 bench)
     wanted="python3-psycopg"
