@@ -34,6 +34,11 @@ CREATE TABLE fanout_store.job (
     deadline      interval,
     max_task_rate float8,
     max_row_rate  float8,
+    max_lag       interval,
+    max_lag_size  bigint,               -- in bytes, instead
+    max_lag_set_at timestamptz,
+    pause_when    text,
+    pause_path    text,                 -- its search_path
 
     kind          text NOT NULL,
     name          text COLLATE "C",

@@ -28,7 +28,9 @@ SELECT j.id, j.name, j.kind, j.owner, j.parent,
            'workers', j.workers, 'retries', j.retries, 'timeout', j.timeout,
            'deadline', j.deadline, 'priority', j.priority,
            'max_failures', j.max_failures, 'max_task_rate', j.max_task_rate,
-           'max_row_rate', j.max_row_rate)) AS settings,
+           'max_row_rate', j.max_row_rate,
+           'max_lag', coalesce(j.max_lag::text, pg_size_pretty(j.max_lag_size)),
+           'pause_when', j.pause_when)) AS settings,
        p.tasks, p.succeeded, p.failed, p.skipped, p.pending, p.rows, p.workers,
        CASE WHEN p.tasks > 0 THEN trunc(100.0 * (p.tasks - p.pending) / p.tasks, 1)
             ELSE 100.0

@@ -73,6 +73,8 @@ attempt_keep_notices(Task *task)
 static void
 attempt_succeed(Attempt *attempt)
 {
+	if (attempt->usage->tasks > 0)
+		attempt->usage->rows = attempt->task.rows;
 	attempt_keep_notices(&attempt->task);
 	outcome_succeed(attempt->worker, attempt->load->job, &attempt->task,
 					attempt->has_children);
@@ -135,7 +137,7 @@ attempt_run_loose(Attempt *attempt, const Kind *kind)
 }
 
 /* What PostgresMain does after an error.  Returns the error. */
-static ErrorData *
+ErrorData *
 attempt_recover(MemoryContext context)
 {
 	ErrorData *error;
@@ -227,6 +229,7 @@ attempt_execute(Attempt *attempt)
 	notice_reset();
 	guard_begin(attempt->load->root, attempt->policy.atomic);
 	current_attempt = attempt;
+	attempt->usage->tasks = !attempt->task.phase;
 
 	PG_TRY();
 	{
@@ -352,11 +355,12 @@ attempt_try(Attempt *attempt, const Kind *kind)
  * and then updates the ticket.
  */
 bool
-attempt_run(Worker *me, const Load *load, Ticket *ticket)
+attempt_run(Worker *me, const Load *load, Ticket *ticket, Usage *usage)
 {
 	const Kind *kind = kind_of(load->job);
 	Attempt attempt = {.worker = me,
 					   .load = load,
+					   .usage = usage,
 					   .context = CurrentMemoryContext};
 	Task *task = &attempt.task;
 	Failure casualty = {0};

@@ -5,6 +5,7 @@
 #ifndef FANOUT_ATTEMPT_H
 #define FANOUT_ATTEMPT_H
 
+#include "engine/governor.h"
 #include "engine/kind.h"
 #include "engine/load.h"
 
@@ -15,6 +16,7 @@ typedef struct Attempt
 	Task task;
 	Policy policy;
 	bool has_children;
+	Usage *usage;		   /* without the children's, or a follow-up's */
 	MemoryContext context; /* lasts for the attempt */
 	List *reused; /* positions of earlier children that it submitted again */
 } Attempt;
@@ -22,6 +24,8 @@ typedef struct Attempt
 /* Set while a task's code runs in this process. */
 extern Attempt *current_attempt;
 
-extern bool attempt_run(Worker *me, const Load *load, Ticket *ticket);
+extern bool attempt_run(Worker *me, const Load *load, Ticket *ticket,
+						Usage *usage);
+extern ErrorData *attempt_recover(MemoryContext context);
 
 #endif

@@ -6,11 +6,14 @@
 
 #include <math.h>
 
+#include "catalog/namespace.h"
 #include "catalog/pg_type.h"
+#include "executor/spi.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/timestamp.h"
 
+#include "engine/check.h"
 #include "engine/configure.h"
 #include "engine/engine.h"
 #include "engine/kind.h"
@@ -28,12 +31,18 @@ typedef struct Setting
 	int64 min;
 	int64 max;
 	int64 initial;
+
+	/* Instead of a type, for one that takes more than a field */
+	void (*assign)(Job *job, char *text);
 } Setting;
 
 #define SETTING(name, type, min, max, initial)                                 \
 	{                                                                          \
-		CppAsString(name), type, offsetof(Job, name), min, max, initial        \
+		CppAsString(name), type, offsetof(Job, name), min, max, initial, NULL  \
 	}
+
+static void assign_max_lag(Job *job, char *text);
+static void assign_pause_when(Job *job, char *text);
 
 static const Setting settings[] = {
 	SETTING(workers, INT4OID, 1, PG_INT32_MAX, 0),
@@ -44,6 +53,8 @@ static const Setting settings[] = {
 	SETTING(max_failures, INT8OID, 0, PG_INT64_MAX, NO_COUNT),
 	SETTING(max_task_rate, FLOAT8OID, 0, 0, 0),
 	SETTING(max_row_rate, FLOAT8OID, 0, 0, 0),
+	{.name = "max_lag", .assign = assign_max_lag},
+	{.name = "pause_when", .assign = assign_pause_when},
 };
 
 static const Setting *
@@ -128,17 +139,108 @@ configure_set(Job *job, const char *name, NullableDatum value)
 }
 
 static Datum
-setting_parse(const Setting *setting, char *text)
+value_parse(Oid type, char *text)
 {
-	MemoryContext context = CurrentMemoryContext;
-	volatile Datum value = 0;
 	Oid function;
 	Oid io_param;
 
-	getTypeInputInfo(setting->type, &function, &io_param);
+	getTypeInputInfo(type, &function, &io_param);
+	return OidInputFunctionCall(function, text, io_param, -1);
+}
+
+/* Every unit of size has a "b", and no unit of time does. */
+static void
+assign_max_lag(Job *job, char *text)
+{
+	job->max_lag = job->max_lag_size = job->max_lag_set_at = 0;
+	if (!text)
+		return;
+
+	if (strspn(text, "0123456789. ") == strlen(text))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("max_lag needs a unit"),
+				errhint(
+					"Give a time such as '2 s', or a size such as '16MB'."));
+	if (strpbrk(text, "bB"))
+		job->max_lag_size = DatumGetInt64(
+			DirectFunctionCall1(pg_size_bytes, CStringGetTextDatum(text)));
+	else
+		job->max_lag = configure_interval(value_parse(INTERVALOID, text));
+
+	if (job->max_lag <= 0 && job->max_lag_size <= 0)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("max_lag must be greater than zero"));
+	job->max_lag_set_at = GetCurrentTimestamp();
+}
+
+static bool
+is_boolean_query(List *sources)
+{
+	CachedPlanSource *source = linitial(sources);
+	Query *query;
+
+	if (list_length(sources) != 1 || !source->resultDesc ||
+		list_length(source->query_list) != 1)
+		return false;
+	query = linitial(source->query_list);
+	return query->commandType == CMD_SELECT && !query->hasModifyingCTE &&
+		   !query->hasForUpdate && source->resultDesc->natts == 1 &&
+		   TupleDescAttr(source->resultDesc, 0)->atttypid == BOOLOID;
+}
+
+static void
+assign_pause_when(Job *job, char *text)
+{
+	Footprint footprint;
+
+	job->pause_when = text;
+	job->pause_path = text ? pstrdup(namespace_search_path) : NULL;
+	if (!text)
+		return;
+
+	footprint_init(&footprint);
+	check_statement(text, NULL, 0, false, &footprint);
+	SPI_connect();
+	if (!is_boolean_query(
+			SPI_plan_get_plan_sources(SPI_prepare(text, 0, NULL))))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("pause_when must be one read-only query that returns "
+					   "one boolean"));
+	SPI_finish();
+}
+
+/* Is the error the value's fault, and does it fail to name the setting? */
+static bool
+error_needs_name(const ErrorData *error, const Setting *setting)
+{
+	switch (ERRCODE_TO_CATEGORY(error->sqlerrcode))
+	{
+		case ERRCODE_DATA_EXCEPTION:
+		case ERRCODE_FEATURE_NOT_SUPPORTED:
+		case ERRCODE_INVALID_SCHEMA_NAME:
+		case ERRCODE_SYNTAX_ERROR_OR_ACCESS_RULE_VIOLATION:
+			return strncmp(error->message, setting->name,
+						   strlen(setting->name)) != 0;
+		default:
+			return false;
+	}
+}
+
+static void
+setting_assign(Job *job, const Setting *setting, char *text)
+{
+	MemoryContext context = CurrentMemoryContext;
+
 	PG_TRY();
 	{
-		value = OidInputFunctionCall(function, text, io_param, -1);
+		if (setting->assign)
+			setting->assign(job, text);
+		else
+			configure_set(job, setting->name,
+						  (NullableDatum){text
+											  ? value_parse(setting->type, text)
+											  : 0,
+										  !text});
 	}
 	PG_CATCH();
 	{
@@ -147,7 +249,7 @@ setting_parse(const Setting *setting, char *text)
 		MemoryContextSwitchTo(context);
 		error = CopyErrorData();
 		FlushErrorState();
-		if (ERRCODE_TO_CATEGORY(error->sqlerrcode) == ERRCODE_DATA_EXCEPTION)
+		if (error_needs_name(error, setting))
 		{
 			error->sqlerrcode = ERRCODE_INVALID_PARAMETER_VALUE;
 			error->message = psprintf("invalid value for %s: %s", setting->name,
@@ -156,7 +258,6 @@ setting_parse(const Setting *setting, char *text)
 		ReThrowError(error);
 	}
 	PG_END_TRY();
-	return value;
 }
 
 PG_FUNCTION_INFO_V1(fanout_configure);
@@ -169,11 +270,7 @@ fanout_configure(PG_FUNCTION_ARGS)
 	char *text = arg_text_or_null(fcinfo, 2);
 
 	if (!kind->configure || !kind->configure(job, name, text))
-		configure_set(job, name,
-					  (NullableDatum){text ? setting_parse(setting_find(name),
-														   text)
-										   : 0,
-									  !text});
+		setting_assign(job, setting_find(name), text);
 	lifecycle_save(job);
 	/* A deadline needs a slot, even if the job has nothing to do. */
 	wakeup_job(job, WAKE_CHANGED | (job->deadline ? WAKE_SETTLE : 0));

@@ -12,6 +12,7 @@
 #include "miscadmin.h"
 
 #include "engine/crew.h"
+#include "engine/governor.h"
 
 static Crew *
 crew_create(void)
@@ -106,6 +107,34 @@ crew_return_ticket(Worker *worker)
 
 	if (id)
 		spans_add(&worker->slot->unread, (Span){id, id});
+}
+
+/* The ticket that the worker would get next, if any.  Needs no lock. */
+bool
+crew_peek_ticket(Worker *worker, Ticket *ticket)
+{
+	Crew *crew = worker->slot->crew;
+
+	SpinLockAcquire(&crew->mutex);
+	*ticket = !worker->ticket.id && crew->taken < crew->added
+				  ? crew->ring[crew->taken % RING_SIZE]
+				  : worker->ticket;
+	SpinLockRelease(&crew->mutex);
+	return ticket->id != 0;
+}
+
+/* Makes sure that it gets that one, unless it is too late.  Needs no lock. */
+bool
+crew_reserve_ticket(Worker *worker, int64 id)
+{
+	Crew *crew = worker->slot->crew;
+
+	SpinLockAcquire(&crew->mutex);
+	if (!worker->ticket.id && crew->taken < crew->added &&
+		crew->ring[crew->taken % RING_SIZE].id == id)
+		worker->ticket = crew->ring[crew->taken++ % RING_SIZE];
+	SpinLockRelease(&crew->mutex);
+	return worker->ticket.id == id;
 }
 
 void
@@ -251,6 +280,7 @@ void
 crew_dismiss(Worker *worker)
 {
 	worker->dismissed = true;
+	governor_interrupt(worker);
 	if (worker->proc)
 		SetLatch(&worker->proc->procLatch);
 }

@@ -2,7 +2,7 @@
  * crew.h
  *		The workers of a job: who joins, leaves, sleeps and has a seat.
  *
- * All of these need shared->lock.
+ * All of these need shared->lock, except where they say otherwise.
  */
 #ifndef FANOUT_CREW_H
 #define FANOUT_CREW_H
@@ -12,6 +12,8 @@
 extern Worker *crew_join(JobSlot *slot);
 extern void crew_leave(Worker *worker);
 extern void crew_return_ticket(Worker *worker);
+extern bool crew_peek_ticket(Worker *worker, Ticket *ticket);
+extern bool crew_reserve_ticket(Worker *worker, int64 id);
 
 extern int crew_backlog(const JobSlot *slot);
 extern int crew_limit(const JobSlot *slot);

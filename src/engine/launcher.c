@@ -20,6 +20,7 @@
 
 #include "engine/crew.h"
 #include "engine/deadline.h"
+#include "engine/governor.h"
 #include "engine/launcher.h"
 #include "engine/process.h"
 #include "engine/rounds.h"
@@ -78,7 +79,8 @@ launcher_reclaim(TimestampTz now)
 static bool
 slot_is_spent(const JobSlot *slot, TimestampTz now)
 {
-	if (slot->crew || slot->nchildren > 0 || slot->errand != ERRAND_NONE)
+	if (slot->crew || slot->nchildren > 0 || slot->errand != ERRAND_NONE ||
+		governor_needs_slot(slot, now))
 		return false;
 	if (!slot->active && !slot_is_stale(slot))
 		return !slot->open ||
@@ -119,6 +121,7 @@ launcher_tend_slots(TimestampTz now)
 		next = sooner(next, slot->deadline, now);
 		if (slot->crew)
 			next = sooner(next, climb_tick(slot, now), now);
+		next = sooner(next, governor_tend(slot, now), now);
 		next = sooner(next, slot->timer, now);
 		next = sooner(next, slot->retry_at, now);
 	}

@@ -11,6 +11,7 @@
 #include "utils/memutils.h"
 
 #include "engine/deadline.h"
+#include "engine/governor.h"
 #include "engine/identity.h"
 #include "engine/kind.h"
 #include "engine/lifecycle.h"
@@ -39,12 +40,25 @@ lineage_read(const JobKey *key)
 	return lineage;
 }
 
+static bool
+lineage_is_governed(List *lineage)
+{
+	ListCell *cell;
+
+	foreach (cell, lineage)
+		if (governor_is_set(lfirst(cell)))
+			return true;
+	return false;
+}
+
 static void
 slot_publish(JobSlot *slot, const Job *job, uint64 clock)
 {
 	if (slot->loaded > clock)
 		return;
 
+	if (slot_is_stale(slot))
+		governor_publish(slot, job);
 	slot->loaded = clock;
 	slot->active = job && job_is_active(job);
 	slot->open = job && job_is_open(job) && job_is_unfinished(job);
@@ -106,6 +120,8 @@ load_once(Load *load, Worker *me)
 	identity_verify();
 	lineage = lineage_read(&slot->key);
 	load->job = lineage ? llast(lineage) : NULL;
+	load->lineage = lineage;
+	load->governed = lineage_is_governed(lineage);
 	if (load->job && job_is_active(load->job))
 	{
 		load->root = ((Job *) linitial(lineage))->id;

@@ -12,8 +12,10 @@ typedef struct Load
 	MemoryContext context;
 	uint64 clock; /* shared->clock, just before the job was read */
 	Job *job;
-	int64 root; /* its furthest ancestor, or itself */
-	int depth;	/* the number of its ancestors */
+	int64 root;	   /* its furthest ancestor, or itself */
+	int depth;	   /* the number of its ancestors */
+	List *lineage; /* of Job, from the root to itself */
+	bool governed; /* one of those has a setting of the governor's */
 } Load;
 
 extern bool load_job(Load *load, Worker *me);

@@ -9,6 +9,7 @@
 
 #include "engine/crew.h"
 #include "engine/engine.h"
+#include "engine/governor.h"
 #include "engine/progress.h"
 #include "store/history.h"
 
@@ -51,10 +52,13 @@ static const char *
 slot_waiting_for(const JobSlot *slot)
 {
 	Shortage shortage = slot_family_shortage(slot);
+	const char *setting = governor_waiting_for(slot);
 
 	if (slot->misfires > 0 && slot->busy == 0)
 		return psprintf("a worker: the last one failed: %s",
 						note_failure(&slot->note).message);
+	if (setting)
+		return setting;
 	if (shortage == SHORTAGE_NONE && all_wait_for_locks(slot))
 		return "locks: see blocked_by in fanout.workers";
 	if (shortage != SHORTAGE_NONE || slot->busy > 0)
@@ -102,7 +106,8 @@ progress_read(const Job *job)
 	if (slot)
 	{
 		progress.workers = slot->family_busy;
-		rate = slot->crew ? slot->crew->climb.rate : 0;
+		rate =
+			governor_limit_rate(slot, slot->crew ? slot->crew->climb.rate : 0);
 		if (job_is_active(job))
 			progress.waiting_for = slot_waiting_for(slot);
 	}

@@ -17,6 +17,7 @@
 
 #include "engine/crew.h"
 #include "engine/engine.h"
+#include "engine/governor.h"
 #include "engine/share.h"
 
 /*
@@ -88,19 +89,28 @@ slot_needs_reading(const JobSlot *slot)
 	return slot->crew && slot->loaded > 0 && slot_is_stale(slot);
 }
 
+/* Workers that are at a task, apart from those that wait. */
+static int
+slot_holding(const JobSlot *slot)
+{
+	return slot->busy + count_workers(slot, WORKER_RESUMING);
+}
+
 /* Workers that the job could keep at work, apart from those that wait. */
 static int
 slot_demand(const JobSlot *slot, TimestampTz now)
 {
 	int waiting = count_workers(slot, WORKER_WAITING);
-	int holding = slot->busy + slot->waiting - waiting;
+	int holding = slot_holding(slot);
 	int demand;
 
 	if (slot_is_doomed(slot) || slot->retry_at > now ||
 		(!slot->active && !slot_is_stale(slot)))
 		return holding;
 
-	demand = holding + crew_backlog(slot) + (slot->timer <= now);
+	demand = holding + (slot->timer <= now);
+	if (!governor_holds(slot, now))
+		demand += crew_backlog(slot);
 	demand = Min(demand, crew_limit(slot) - waiting);
 	if (slot_needs_reading(slot))
 		return Max(demand, holding + 1);
@@ -178,6 +188,39 @@ deal_prefers(const Deal *deal, JobSlot *a, JobSlot *b)
 	return slot_claim(a, deal->now) < slot_claim(b, deal->now);
 }
 
+/* Does it need a worker whether or not a task may start? */
+static bool
+slot_needs_tending(const JobSlot *slot, TimestampTz now)
+{
+	return slot_needs_reading(slot) || crew_has_chores(slot, now);
+}
+
+/*
+ * The next task to start may use up what the governor allows.  So the jobs under
+ * one governor gain one worker at a time, and "served" has just been dealt it.
+ */
+static void
+deal_ration(const Deal *deal, List *slots, JobSlot *served)
+{
+	JobSlot *head = governor_head(served);
+	ListCell *cell;
+
+	if (!head || served->share <= slot_holding(served))
+		return;
+	served->demand = served->share;
+	if (slot_needs_tending(served, deal->now))
+		return;
+
+	foreach (cell, slots)
+	{
+		JobSlot *slot = lfirst(cell);
+		int ration = slot_holding(slot) + slot_needs_tending(slot, deal->now);
+
+		if (slot != served && slot_descends(slot, head))
+			slot->demand = Min(slot->demand, ration);
+	}
+}
+
 /* Returns false if no job can use another worker. */
 static bool
 deal_one(Deal *deal, List *slots)
@@ -202,6 +245,7 @@ deal_one(Deal *deal, List *slots)
 		job->family_share++;
 	stack_add(&deal->stack, best, 1);
 	deal->left--;
+	deal_ration(deal, slots, best);
 	return true;
 }
 
@@ -239,8 +283,7 @@ deal_begin(Deal *deal, int reserved, TimestampTz now)
 static int
 deal_apply(Deal *deal, JobSlot *slot, bool *short_of_workers)
 {
-	int resuming = count_workers(slot, WORKER_RESUMING);
-	int holding = slot->busy + resuming;
+	int holding = slot_holding(slot);
 
 	if (slot->share < slot->demand)
 	{

@@ -14,6 +14,7 @@
 #include "utils/timestamp.h"
 
 #include "engine/climb.h"
+#include "engine/lag.h"
 #include "engine/span.h"
 #include "store/task.h"
 
@@ -78,6 +79,41 @@ typedef struct Note
 	char message[NOTE_SIZE];
 } Note;
 
+/* Of tasks or rows.  See governor.c. */
+typedef struct Rate
+{
+	double limit; /* a second; 0: none */
+	double debt;
+	TimestampTz at; /* when the debt was that */
+} Rate;
+
+/* A question that is asked again and again, and its last answer. */
+typedef struct Check
+{
+	bool on;
+	bool holds;
+	Note reason; /* why there was no proper answer, if it has a code */
+	TimestampTz answered;
+	int64 rest; /* microseconds from then until it is due again */
+	struct Worker *asker;
+	TimestampTz asked;
+} Check;
+
+typedef struct Governor
+{
+	/* The job's own settings, which reach its descendants too */
+	bool on;
+	Rate tasks;
+	Rate rows;
+	Check pause;
+	Check lag;
+	Lag standbys;
+
+	/* The job's own tasks, whoever's settings govern them */
+	bool held;		 /* the next one was refused */
+	int64 last_rows; /* of the latest attempt */
+} Governor;
+
 /* A job that has something to do, now or at a known time. */
 typedef struct JobSlot
 {
@@ -99,6 +135,7 @@ typedef struct JobSlot
 	int depth; /* how many waiting tasks may be stacked on top of it */
 	int64 failures;
 	TimestampTz deadline;
+	Governor governor;
 
 	/* What there is to do.  Workers peek at these without the lock. */
 	Spans unread;	   /* ids of tasks that may need a worker */

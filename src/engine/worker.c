@@ -18,6 +18,7 @@
 #include "engine/casualty.h"
 #include "engine/crew.h"
 #include "engine/dispatch.h"
+#include "engine/governor.h"
 #include "engine/guard.h"
 #include "engine/identity.h"
 #include "engine/lifecycle.h"
@@ -102,6 +103,7 @@ worker_exit(int code, Datum arg)
 	if (code != 0 && !me->running)
 		slot_rescan(slot);
 	slot->unsettled |= me->state != WORKER_IDLE && !slot->open;
+	governor_leave(me);
 	crew_leave(me);
 	shared_unlock();
 }
@@ -189,15 +191,34 @@ worker_may_sit(void)
 	return slot->busy + slot->waiting < crew_limit(slot) && crew_has_seat(slot);
 }
 
+/* The governor is asked only if there is a task, and a seat to run it in. */
+static bool
+worker_is_admitted(const Load *load)
+{
+	Ticket next;
+	bool seated = me->state == WORKER_BUSY;
+
+	if (!seated)
+	{
+		shared_lock();
+		seated = worker_may_sit();
+		shared_unlock();
+	}
+	return seated && crew_peek_ticket(me, &next) &&
+		   governor_admit(me, load, &next);
+}
+
 /* The next task, with a seat to run it in; or else no seat. */
 static bool
-worker_next_task(const Job *job, Ticket *ticket)
+worker_next_task(const Load *load, Ticket *ticket)
 {
 	JobSlot *slot = me->slot;
+	bool admitted;
 	bool found;
 
-	dispatch_refill(me, job);
-	if (me->state == WORKER_BUSY && dispatch_next(me, ticket))
+	dispatch_refill(me, load->job);
+	admitted = !load->governed || worker_is_admitted(load);
+	if (admitted && me->state == WORKER_BUSY && dispatch_next(me, ticket))
 		return true;
 
 	shared_lock();
@@ -207,15 +228,20 @@ worker_next_task(const Job *job, Ticket *ticket)
 		slot->unsettled |= !slot->open;
 		slot->surplus = Max(0, slot->surplus - 1);
 	}
-	found = worker_may_sit() && dispatch_next(me, ticket);
+	found = admitted && worker_may_sit() && dispatch_next(me, ticket);
 	if (found)
 	{
 		crew_set_state(me, WORKER_BUSY);
-		if (!slot->crew->climb.watched)
+		if (!slot->crew->climb.watched || load->governed)
 			shared_wake_launcher();
 		slot->crew->climb.watched = true;
 	}
+	else
+		crew_return_ticket(me);
 	shared_unlock();
+
+	if (load->governed && admitted && !found)
+		governor_charge(me, (Usage){0});
 	return found;
 }
 
@@ -232,9 +258,11 @@ static bool
 worker_sleep(void)
 {
 	JobSlot *slot = me->slot;
+	bool expecting = slot->open || (slot->governor.held && !slot->parent &&
+									slot->nworkers == 1);
 	TimestampTz until =
 		TimestampTzPlusMilliseconds(GetCurrentTimestamp(),
-									slot->open ? LINGER_OPEN_MS : LINGER_MS);
+									expecting ? LINGER_OPEN_MS : LINGER_MS);
 	bool flushed = false;
 	bool woken;
 
@@ -282,21 +310,28 @@ worker_idle(const Load *load)
 {
 	JobSlot *slot = me->slot;
 	TimestampTz now = GetCurrentTimestamp();
+	bool held;
 	bool more;
 	bool settle;
 	bool nap;
 
 	shared_lock();
 	slot->misfires = 0;
+	held = load->governed && governor_holds(slot, now);
 	more = load_is_stale(load, slot) || slot->timer <= now ||
-		   (crew_backlog(slot) > 0 && worker_may_sit());
+		   (!held && crew_backlog(slot) > 0 && worker_may_sit());
 	settle = !more && !slot->crew->reader && crew_has_chores(slot, now);
 	if (settle)
 		slot->unsettled = false;
-	nap = !more && slot->open && brief_sleeps >= BRIEF_SLEEPS_BEFORE_NAP;
+	nap =
+		!more && !held && slot->open && brief_sleeps >= BRIEF_SLEEPS_BEFORE_NAP;
 	me->asleep = !more && !settle && !nap;
 	if (!more && slot->open)
 		shared_wake_waiters(slot);
+
+	/* It ends the hold, or offers our turn to a relative. */
+	if (load->governed && me->asleep && (held || worker_may_sit()))
+		shared_wake_launcher();
 	shared_unlock();
 
 	if (settle)
@@ -320,6 +355,7 @@ static bool
 worker_turn(Load *load)
 {
 	JobSlot *slot = me->slot;
+	Usage usage = {0};
 	Ticket ticket;
 	bool done;
 
@@ -330,11 +366,13 @@ worker_turn(Load *load)
 		return false;
 
 	worker_mind_timer(load->job);
-	if (!worker_next_task(load->job, &ticket))
+	if (!worker_next_task(load, &ticket))
 		return worker_idle(load);
 
 	/* A commit may have changed the job and added this task in one go. */
-	done = !load_is_stale(load, slot) && attempt_run(me, load, &ticket);
+	done = !load_is_stale(load, slot) && attempt_run(me, load, &ticket, &usage);
+	if (load->governed)
+		governor_charge(me, usage);
 	dispatch_release(me, done ? NULL : &ticket);
 	pgstat_report_stat(false);
 	return true;

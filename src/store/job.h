@@ -55,6 +55,11 @@ typedef struct Job
 	/* The governor's */
 	double max_task_rate; /* a second */
 	double max_row_rate;
+	int64 max_lag; /* microseconds */
+	int64 max_lag_size;
+	TimestampTz max_lag_set_at;
+	char *pause_when;
+	char *pause_path;
 
 	char *kind;
 	char *name;
