@@ -131,7 +131,7 @@ row_form(Table *table, Relation heap, Datum *values, bool *nulls)
 		MemoryContext outer = MemoryContextSwitchTo(TopMemoryContext);
 		TupleDesc prefix = CreateTemplateTupleDesc(count);
 
-		for (AttrNumber column = 1; column <= count; column++)
+		for (AttrNumber column = 1; column <= (AttrNumber) count; column++)
 			TupleDescCopyEntry(prefix, column, RelationGetDescr(heap), column);
 		table->prefixes[count] = prefix;
 		MemoryContextSwitchTo(outer);
