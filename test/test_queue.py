@@ -4,10 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import (BROKEN, CANCELLED, PAUSED, TIMED_OUT, WORK, fanout,
-                     raises, upto)
-from queues import (ON_ERROR, ON_SUCCESS, create, enqueue, enqueue_in,
-                    enqueue_keys, prepare, until_blocked)
+from harness import (
+    BROKEN, CANCELLED, PAUSED, TIMED_OUT, WORK, fanout, raises, upto)
+from queues import (
+    ON_ERROR, ON_SUCCESS, create, enqueue, enqueue_in, enqueue_keys, prepare,
+    until_blocked)
 
 
 def test_each_request_has_its_own_transaction(db):
@@ -378,3 +379,13 @@ def test_idle_worker_gives_way(server, db):
     db.disconnect()
     with server.admin() as admin:
         admin.run(f"DROP DATABASE {db.name}")
+
+
+def test_request_that_closes_its_queue_is_counted(db):
+    job = create(db, "SELECT work($1), CASE WHEN $1 = 2 THEN "
+                 "fanout.close(fanout.job('q')) END", workers=1)
+    with db.transaction():
+        enqueue_in(db, "1 s", 1)
+        enqueue(db, 2)
+    db.until_job(job, "state = 'succeeded'")
+    assert (db.done(), db.job(job).tasks) == ([1, 2], 2)

@@ -135,3 +135,38 @@ def test_on_error_outlives_its_worker(db):
     with raises(BROKEN, "broken: 1"):
         db.wait(job)
     assert db.done() == [201]
+
+
+def test_retry_runs_the_request_after_on_errors_child_failed(db):
+    job = create(db, on_error="SELECT fanout.submit('SELECT work(200)')")
+    db.break_keys(1, 200)
+    enqueue(db, 1)
+    with raises(BROKEN):
+        db.wait(job)
+    db.mend()
+    db.call("retry", job)
+    db.wait(job)
+    assert 1 in db.done()
+
+
+@pytest.mark.parametrize("callback", ["on_success", "on_error"])
+def test_interrupted_callback_does_not_commit_twice(db, callback):
+    job = create(db, callbacks_commit=True, workers=1,
+                 **{callback: "CALL work_after_commit($1 + 100)"})
+    if callback == "on_error":
+        db.break_keys(1)
+    gate = db.gate(101)
+    enqueue(db, 1)
+    db.terminate(*gate.reached())
+    gate.open()
+    db.wait(job, raise_error=False)
+    assert db.done().count(-101) == 1
+
+
+def test_callback_that_commits_is_started_once(db):
+    db.run("CREATE PROCEDURE note() LANGUAGE plpgsql AS "
+           "'BEGIN PERFORM nextval(''attempts''); COMMIT; END'")
+    job = create(db, "SELECT", on_success="CALL note()", callbacks_commit=True)
+    enqueue(db, 1)
+    db.wait(job)
+    assert db.attempts() == 1

@@ -4,8 +4,9 @@ import random
 
 import pytest
 
-from harness import BROKEN, fanout, raises, upto
-from queues import create, enqueue, enqueue_in, prepare, until_blocked
+from harness import BROKEN, fanout, raises, until, upto
+from queues import (
+    create, enqueue, enqueue_in, enqueue_keys, prepare, until_blocked)
 
 
 @pytest.fixture
@@ -227,3 +228,68 @@ def test_many_keys_in_one_transaction(db, unique):
     db.call("pause", unique)
     assert db.value("SELECT count(DISTINCT fanout.enqueue('q', n, n % 30000)) "
                     "FROM generate_series(1, 31000) n") == 30000
+
+
+def test_timestamptz_key_ignores_the_time_zone(db):
+    job = create(db, "SELECT", "{timestamptz}", unique_by="{1}")
+    db.call("pause", job)
+    first = enqueue(db, "2030-01-01 00:00+00")
+    db.run("SET TimeZone = 'Asia/Tokyo'")
+    assert enqueue(db, "2030-01-01 00:00+00") == first
+
+
+def test_key_is_not_held_back_by_its_negative(db):
+    job = create(db, "SELECT work($1::int)", "{numeric}", order_by="{1}")
+    db.break_keys(5)
+    enqueue(db, 5)
+    enqueue(db, -5)
+    db.wait(job, raise_error=False)
+    assert db.done() == [-5]
+
+
+def test_open_duplicate_holds_back_no_other_key(db):
+    job = create(db, unique_by="{1}", workers=1)
+    db.call("pause", job)
+    enqueue_keys(db, 2)
+    client = db.connect()
+    with client.transaction():
+        enqueue(client, 1)
+        db.call("resume", job)
+        until(lambda: db.done() == [2], "the other key", 3)
+
+
+def test_open_duplicate_holds_back_no_other_delayed_request(db):
+    create(db, unique_by="{1}", workers=4)
+    client = db.connect()
+    enqueue_in(db, "0.3 s", 1)
+    enqueue_in(db, "0.4 s", 2)
+    with client.transaction():
+        enqueue(client, 1)
+        until(lambda: db.done() == [2], "the other key", 3)
+
+
+def test_order_holds_for_a_frozen_request(db):
+    job = create(db, "SELECT work($2)", "{int, int}", order_by="{1}",
+                 workers=1)
+    db.break_keys(9)
+    other = enqueue(db, 7, 9)
+    slow = db.connect()
+    with slow.transaction():
+        enqueue_in(slow, "1 day", 0, 1)
+        enqueue(db, 0, 2)
+        db.until_done([2])
+    enqueue(db, 0, 3)
+    db.wait(job, timeout="0.2 s", raise_error=False)
+    db.run("VACUUM FREEZE fanout_store.task")
+    db.call("skip", job, other)
+    enqueue(db, 8, 8)
+    db.until("SELECT true FROM done WHERE key = 8")
+    assert db.done() == [2, 8]
+
+
+def test_wait_passes_a_long_chain_that_is_not_due(db):
+    job = create(db, order_by="{1}")
+    db.run("SELECT fanout.enqueue_at('q', now() + '1 day', 1) "
+           "FROM generate_series(1, 10000)")
+    db.run("SET statement_timeout = '5s'")
+    db.wait(job)

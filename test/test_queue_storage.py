@@ -3,8 +3,8 @@
 import pytest
 
 from harness import BROKEN, PAUSED, WORK, raises, upto
-from queues import (ON_ERROR, ON_SUCCESS, create, enqueue, enqueue_in,
-                    enqueue_keys, prepare)
+from queues import (
+    ON_ERROR, ON_SUCCESS, create, enqueue, enqueue_in, enqueue_keys, prepare)
 
 
 def kill_worker(db):
@@ -149,3 +149,44 @@ def test_tablespace(private_db):
         owner.call("drop_job", job, force=True)
     db.until("""SELECT count(*) = 0 FROM pg_class WHERE reltablespace =
                 (SELECT oid FROM pg_tablespace WHERE spcname = 'spare')""")
+
+
+def test_drop_stops_a_request_of_a_queue_with_a_tablespace(db):
+    job = create(db, tablespace="pg_default")
+    gate = db.gate()
+    enqueue(db, 1)
+    gate.reached()
+    db.run("SET lock_timeout = '2s'")
+    db.call("drop_job", job, force=True)
+
+
+def test_drop_stops_a_request_that_has_enqueued(db):
+    job = create(db, "SELECT fanout.enqueue('q', $1 + 1), work($1)")
+    gate = db.gate()
+    enqueue(db, 1)
+    gate.reached()
+    db.run("SET lock_timeout = '2s'")
+    db.call("drop_job", job, force=True)
+
+
+def test_wait_covers_a_request_prepared_before_a_restart(private_server):
+    db = private_server({"max_prepared_transactions": "2"}).database()
+    job = create(db)
+    prepare(db, 1)
+    db.restart()
+    enqueue(db, 2)
+    db.wait(job)
+    db.run("COMMIT PREPARED 'held'")
+    db.wait(job)
+    assert db.done() == [1, 2]
+
+
+def test_wait_covers_a_prepared_transaction_with_many_queues(db):
+    job = create(db)
+    db.run("SELECT fanout.create_queue('q' || n, 'SELECT', '{}') "
+           "FROM generate_series(1, 16) n")
+    db.run("BEGIN; SELECT fanout.enqueue('q' || n) FROM generate_series(1, 16) n;"
+           "SELECT fanout.enqueue('q', 1); PREPARE TRANSACTION 'held'")
+    db.run("COMMIT PREPARED 'held'")
+    db.wait(job)
+    assert db.done() == [1]

@@ -11,6 +11,7 @@
 #include "access/transam.h"
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
+#include "pgtime.h"
 #include "utils/builtins.h"
 #include "utils/float.h"
 #include "utils/guc.h"
@@ -34,6 +35,7 @@ typedef struct Converter
 struct Codec
 {
 	int count;
+	pg_tz *utc;
 	bool needs_snapshot; /* input may run a query, as for a domain */
 	bool needs_paths;	 /* search_path or lc_monetary matters */
 	Converter converters[FLEXIBLE_ARRAY_MEMBER];
@@ -47,19 +49,21 @@ typedef struct Formats
 	int extra_float_digits;
 	int xml_option;
 	bool array_nulls;
+	pg_tz *time_zone;
 } Formats;
 
 static Formats
 formats_swap(Formats formats)
 {
-	Formats before = {DateStyle, IntervalStyle, extra_float_digits, xmloption,
-					  Array_nulls};
+	Formats before = {DateStyle, IntervalStyle, extra_float_digits,
+					  xmloption, Array_nulls,	session_timezone};
 
 	DateStyle = formats.date_style;
 	IntervalStyle = formats.interval_style;
 	extra_float_digits = formats.extra_float_digits;
 	xmloption = formats.xml_option;
 	Array_nulls = formats.array_nulls;
+	session_timezone = formats.time_zone;
 	return before;
 }
 
@@ -77,7 +81,7 @@ codec_convert(Codec *codec, void (*convert)(Codec *, void *), void *arg)
 						  GUC_ACTION_SAVE, true, 0, false);
 	}
 	before = formats_swap((Formats){USE_ISO_DATES, INTSTYLE_POSTGRES, 1,
-									XMLOPTION_CONTENT, true});
+									XMLOPTION_CONTENT, true, codec->utc});
 	PG_TRY();
 	{
 		convert(codec, arg);
@@ -143,6 +147,7 @@ arguments_codec(const Oid *types, int count)
 		palloc0(offsetof(Codec, converters) + count * sizeof(Converter));
 
 	codec->count = count;
+	codec->utc = pg_tzset("GMT");
 	for (int i = 0; i < count; i++)
 	{
 		Converter *converter = &codec->converters[i];

@@ -326,12 +326,19 @@ attempt_read(Attempt *attempt, const Ticket *ticket)
 	return task_find(attempt->load->job, ticket->id, &attempt->task);
 }
 
-/* Returns false if the kind does not let the task run yet. */
+/* Returns false if the task may not run yet. */
 static bool
 attempt_try(Attempt *attempt, const Kind *kind)
 {
 	const Job *job = attempt->load->job;
 	bool admitted;
+
+	if (task_is_pinned(job, &attempt->task))
+	{
+		transaction_commit();
+		dispatch_defer(attempt->worker, attempt->task.id);
+		return false;
+	}
 
 	attempt->policy = kind_policy(job, &attempt->task);
 	admitted =

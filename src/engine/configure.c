@@ -10,6 +10,7 @@
 #include "catalog/pg_type.h"
 #include "executor/spi.h"
 #include "utils/builtins.h"
+#include "utils/formatting.h"
 #include "utils/lsyscache.h"
 #include "utils/timestamp.h"
 
@@ -63,7 +64,7 @@ setting_find(const char *name)
 	StringInfoData names;
 
 	for (size_t i = 0; i < lengthof(settings); i++)
-		if (pg_strcasecmp(settings[i].name, name) == 0)
+		if (strcmp(settings[i].name, name) == 0)
 			return &settings[i];
 
 	initStringInfo(&names);
@@ -266,7 +267,8 @@ fanout_configure(PG_FUNCTION_ARGS)
 {
 	Job *job = arg_job_locked(fcinfo, "fanout.configure()");
 	const Kind *kind = kind_of(job);
-	char *name = arg_text(fcinfo, 1, "setting");
+	char *given = arg_text(fcinfo, 1, "setting");
+	char *name = asc_tolower(given, strlen(given));
 	char *text = arg_text_or_null(fcinfo, 2);
 
 	if (!kind->configure || !kind->configure(job, name, text))

@@ -245,3 +245,18 @@ dispatch_offer(Worker *me, int64 id)
 	spans_add(&me->slot->unread, (Span){id, id});
 	shared_unlock();
 }
+
+/* Announces a task again in a moment. */
+void
+dispatch_defer(Worker *me, int64 id)
+{
+	JobSlot *slot = me->slot;
+	TimestampTz due =
+		TimestampTzPlusMilliseconds(GetCurrentTimestamp(), DEFER_MS);
+
+	shared_lock();
+	spans_add(&slot->deferred, (Span){id, id});
+	slot->timer = Min(slot->timer, due);
+	shared_wake_launcher();
+	shared_unlock();
+}

@@ -7,6 +7,10 @@
 
 #include "engine/shared.h"
 
+/* For a task that another transaction has pinned */
+#define DEFER_MS 100
+
+extern void dispatch_defer(Worker *me, int64 id);
 extern void dispatch_refill(Worker *me, const Job *job);
 extern bool dispatch_next(Worker *me, Ticket *ticket);
 extern void dispatch_release(Worker *me, const Ticket *again);

@@ -219,6 +219,11 @@ keeper_purge(Job *job)
 	if (job_has_workers(job))
 		return;
 
+	if (kind_of(job)->purge)
+	{
+		kind_of(job)->purge(job);
+		job_save(job);
+	}
 	while (task_delete_some(job, ROW_BATCH) == ROW_BATCH ||
 		   history_delete_some(job->id, ROW_BATCH) == ROW_BATCH)
 	{

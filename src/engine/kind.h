@@ -79,6 +79,9 @@ typedef struct Kind
 	void (*resume)(Job *job);
 	void (*drop)(Job *job);
 
+	/* In the keeper, when the workers of a dropped job have gone. */
+	void (*purge)(Job *job);
+
 	/*
 	 * Before and after the failed tasks of a locked job are made ready again.
 	 * "named" is the "steps" of fanout.resume, or NULL.

@@ -11,6 +11,7 @@
 #include "common/pg_prng.h"
 
 #include "engine/crew.h"
+#include "engine/dispatch.h"
 #include "engine/kind.h"
 #include "engine/lifecycle.h"
 #include "engine/outcome.h"
@@ -296,7 +297,10 @@ release_if_due(const Job *job, Task *task, void *arg)
 		wakeup_at(job, task->due);
 		return false;
 	}
-	if (task_lock(job, task->id, task) && task->state == TASK_DELAYED)
+	if (task_is_pinned(job, task))
+		wakeup_at(job,
+				  TimestampTzPlusMilliseconds(GetCurrentTimestamp(), DEFER_MS));
+	else if (task_lock(job, task->id, task) && task->state == TASK_DELAYED)
 	{
 		task->state = TASK_READY;
 		task->due = 0;

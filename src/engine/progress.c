@@ -7,6 +7,7 @@
 #include "miscadmin.h"
 #include "utils/wait_event.h"
 
+#include "engine/attempt.h"
 #include "engine/crew.h"
 #include "engine/engine.h"
 #include "engine/governor.h"
@@ -79,6 +80,10 @@ progress_read_tables(void *arg)
 	progress->rows = tally.rows;
 	progress->tasks =
 		job_is_open(job) ? tally.tasks + task_count_all(job) : job->tasks;
+	/* To an atomic task, its own row is gone already. */
+	if (job_is_open(job) && current_attempt &&
+		current_attempt->task.job == job->id && current_attempt->policy.atomic)
+		progress->tasks++;
 	if (progress->tasks > tally.tasks)
 	{
 		progress->failed = task_count(job, TASK_FAILED);
@@ -176,7 +181,8 @@ static bool
 slot_has_tasks_up_to(const JobSlot *slot, int64 last)
 {
 	Crew *crew = slot->crew;
-	bool found = slot->unread.count > 0 && slot->unread.spans[0].first <= last;
+	bool found = spans_first(&slot->unread) <= last ||
+				 spans_first(&slot->deferred) <= last;
 	dlist_iter iter;
 	uint64 taken;
 

@@ -139,6 +139,7 @@ typedef struct JobSlot
 
 	/* What there is to do.  Workers peek at these without the lock. */
 	Spans unread;	   /* ids of tasks that may need a worker */
+	Spans deferred;	   /* to be unread again when the timer is due */
 	int64 queued;	   /* about how many do */
 	TimestampTz timer; /* when a delayed task may be due */
 	uint64 rewound; /* when a task that had been read last became ready again */

@@ -20,6 +20,12 @@ typedef struct Spans
 	Span spans[MAX_SPANS + 1];
 } Spans;
 
+static inline int64
+spans_first(const Spans *set)
+{
+	return set->count > 0 ? set->spans[0].first : PG_INT64_MAX;
+}
+
 extern void spans_add(Spans *set, Span span);
 extern bool spans_contain(const Spans *set, int64 id);
 

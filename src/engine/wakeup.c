@@ -303,6 +303,19 @@ wakeup_watch_prepared(TransactionId xid)
 	shared_unlock();
 }
 
+/* Any job may have tasks that nobody has announced. */
+static void
+wakeup_all(void)
+{
+	dlist_iter iter;
+
+	dlist_foreach (iter, &shared->slots)
+		slot_of(iter)->rescanned = false;
+	shared->sweep_wanted = true;
+	shared->swept = false;
+	shared_wake_launcher();
+}
+
 /* Delivers the wakeups of prepared transactions that have committed. */
 void
 wakeup_finish_prepared(void)
@@ -328,9 +341,7 @@ wakeup_finish_prepared(void)
 				wakeup_deliver(&entry->wakeups[j]);
 			if (committed && entry->count < 0)
 			{
-				shared->sweep_wanted = true;
-				shared->swept = false;
-				shared_wake_launcher();
+				wakeup_all();
 			}
 			entry->xid = InvalidTransactionId;
 		}

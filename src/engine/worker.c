@@ -100,7 +100,7 @@ worker_exit(int code, Datum arg)
 		casualty_add(slot, me->running, &cause);
 	else if (code != 0 && !me->running && error->code != ERRCODE_ADMIN_SHUTDOWN)
 		worker_misfire(slot, error);
-	if (code != 0 && !me->running)
+	if (code != 0)
 		slot_rescan(slot);
 	slot->unsettled |= me->state != WORKER_IDLE && !slot->open;
 	governor_leave(me);
@@ -145,6 +145,9 @@ worker_mind_timer(const Job *job)
 	me->releasing = slot->timer <= now;
 	if (me->releasing)
 	{
+		for (; slot->deferred.count > 0; slot->deferred.count--)
+			spans_add(&slot->unread,
+					  slot->deferred.spans[slot->deferred.count - 1]);
 		slot->timer = NEVER;
 		slot->rewound = ++shared->clock;
 	}

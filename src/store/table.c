@@ -369,20 +369,21 @@ table_pin(Table *table, ItemPointer tid)
 	return result == TM_Ok;
 }
 
-/* Returns an invalid id if the row is no longer live. */
-TransactionId
-table_xmin(Table *table, const ItemPointerData *tid)
+/* Copies the row's header.  Returns false if it is no longer live. */
+bool
+table_peek(Table *table, const ItemPointerData *tid, HeapTupleHeader header)
 {
 	Relation heap = table_use(table, RowExclusiveLock);
 	HeapTupleData tuple = {.t_self = *tid};
-	TransactionId xmin = InvalidTransactionId;
 	Buffer buffer;
+	bool live = heap_fetch(heap, SnapshotSelf, &tuple, &buffer, false);
 
-	if (heap_fetch(heap, SnapshotSelf, &tuple, &buffer, false))
+	if (live)
 	{
-		xmin = HeapTupleHeaderGetXmin(tuple.t_data);
-		ReleaseBuffer(buffer);
+		LockBuffer(buffer, BUFFER_LOCK_SHARE);
+		memcpy(header, tuple.t_data, SizeofHeapTupleHeader);
+		UnlockReleaseBuffer(buffer);
 	}
 	table_close(heap, NoLock);
-	return xmin;
+	return live;
 }

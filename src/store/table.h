@@ -114,7 +114,8 @@ extern bool table_remove(Table *table, ItemPointer tid);
 extern bool table_fetch(Table *table, ItemPointer tid, void *row);
 extern bool table_lock(Table *table, void *row);
 extern bool table_pin(Table *table, ItemPointer tid);
-extern TransactionId table_xmin(Table *table, const ItemPointerData *tid);
+extern bool table_peek(Table *table, const ItemPointerData *tid,
+					   HeapTupleHeader header);
 
 /* row.c */
 extern void row_encode(const Table *table, const void *row, Datum *values,

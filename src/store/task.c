@@ -4,8 +4,12 @@
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
+#include "access/multixact.h"
 #include "catalog/dependency.h"
 #include "catalog/pg_class.h"
+#include "storage/lmgr.h"
+#include "storage/procarray.h"
 #include "utils/fmgrprotos.h"
 #include "utils/hsearch.h"
 #include "utils/memutils.h"
@@ -94,13 +98,15 @@ task_create_table(Job *job, const char *tablespace)
 	recordDependencyOn(&own, &common, DEPENDENCY_AUTO);
 }
 
-/* Waits for the tasks that are running.  The caller saves the job. */
+/* Without "wait", a table that is in use stays.  The caller saves the job. */
 void
-task_drop_table(Job *job)
+task_drop_table(Job *job, bool wait)
 {
 	ObjectAddress own;
 
 	ObjectAddressSet(own, RelationRelationId, table_oid(table_of(job)));
+	if (!wait && !ConditionalLockRelationOid(own.objectId, AccessExclusiveLock))
+		return;
 	performDeletion(&own, DROP_RESTRICT, PERFORM_DELETION_INTERNAL);
 	job->own_table = false;
 }
@@ -345,7 +351,25 @@ task_count_held(const Job *job, const Task *task)
 TransactionId
 task_xmin(const Job *job, const Task *task)
 {
-	return table_xmin(table_of(job), &task->tid);
+	HeapTupleHeaderData header;
+
+	if (!table_peek(table_of(job), &task->tid, &header))
+		return InvalidTransactionId;
+	return HeapTupleHeaderGetXmin(&header);
+}
+
+/* Does a transaction that enqueued a twin of the task have yet to end? */
+bool
+task_is_pinned(const Job *job, const Task *task)
+{
+	HeapTupleHeaderData header;
+
+	if (!task->token || !table_peek(table_of(job), &task->tid, &header) ||
+		(header.t_infomask & HEAP_XMAX_INVALID))
+		return false;
+	if (header.t_infomask & HEAP_XMAX_IS_MULTI)
+		return MultiXactIdIsRunning(HeapTupleHeaderGetRawXmax(&header), true);
+	return TransactionIdIsInProgress(HeapTupleHeaderGetRawXmax(&header));
 }
 
 /* A twin that no worker has, and that none can take until we commit; or 0. */

@@ -72,7 +72,7 @@ task_has_ended(char state)
 }
 
 extern void task_create_table(Job *job, const char *tablespace);
-extern void task_drop_table(Job *job);
+extern void task_drop_table(Job *job, bool wait);
 
 extern int64 task_next_id(void);
 extern int64 task_last_id(void);
@@ -100,6 +100,7 @@ extern bool task_find_before(const Job *job, const Task *task, int64 floor,
 							 Task *found);
 extern int64 task_id_after(const Job *job, const Task *task);
 extern int64 task_count_held(const Job *job, const Task *task);
+extern bool task_is_pinned(const Job *job, const Task *task);
 extern TransactionId task_xmin(const Job *job, const Task *task);
 
 typedef bool (*TaskTest)(const Task *task, void *arg);

@@ -26,22 +26,10 @@ typedef struct News
 	char state;
 } News;
 
-/* The steps go at once when a job is dropped, perhaps before its workers do. */
-static Step *
-step_of(const Job *job, int64 task)
-{
-	Step *step = step_find_in_run(job->id, task);
-
-	if (!step)
-		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
-				errmsg("job " INT64_FORMAT " was dropped", job->id));
-	return step;
-}
-
 static void
 step_policy(const Job *job, const Task *task, Policy *policy)
 {
-	Step *step = step_of(job, task->id);
+	Step *step = step_find_in_run(job->id, task->id);
 
 	policy->atomic = step->atomic;
 	if (step->retries > 0)
@@ -74,8 +62,8 @@ params_of(const Job *job)
 static int64
 step_run(const Job *job, Task *task, const Policy *policy)
 {
-	return statement_run(step_of(job, task->id)->statement, params_of(job),
-						 policy->atomic);
+	return statement_run(step_find_in_run(job->id, task->id)->statement,
+						 params_of(job), policy->atomic);
 }
 
 void
@@ -132,7 +120,7 @@ step_conclude(const Job *job, Task *task)
 	Step *step = step_find_in_run(job->id, task->id);
 
 	/* The followers of a failed step have heard already, if it is skipped. */
-	if (!step || (task->state == TASK_SKIPPED && task->finished_at))
+	if (task->state == TASK_SKIPPED && task->finished_at)
 		return;
 
 	news_spread(heap, step, task->state);
@@ -149,7 +137,7 @@ step_conclude(const Job *job, Task *task)
 		step_count_parent(&follower, news->state);
 		if (follower.blockers == 0)
 		{
-			step = step_of(job, follower.id);
+			step = step_find_in_run(job->id, follower.id);
 			step_decide(job, step, &follower);
 			if (follower.state == TASK_SKIPPED)
 				news_spread(heap, step, TASK_SKIPPED);
@@ -159,7 +147,7 @@ step_conclude(const Job *job, Task *task)
 }
 
 static void
-flow_drop(Job *job)
+flow_purge(Job *job)
 {
 	step_delete_run(job->id);
 }
@@ -172,5 +160,5 @@ const Kind flow_kind = {
 	.conclude = step_conclude,
 	.revise = flow_revise,
 	.retried = flow_retried,
-	.drop = flow_drop,
+	.purge = flow_purge,
 };

@@ -215,12 +215,20 @@ queue_resume(Job *job)
 	wakeup_job(job, WAKE_CHANGED);
 }
 
-/* No request may be committed after the keeper has removed the others. */
+/* Its table goes at once, unless a request is running. */
 void
 queue_drop(Job *job)
 {
-	queue_lock(job, ExclusiveLock);
 	job_invalidate();
 	if (job->own_table)
-		task_drop_table(job);
+		task_drop_table(job, false);
+}
+
+/* No request may be committed after the others have been removed. */
+void
+queue_purge(Job *job)
+{
+	queue_lock(job, ExclusiveLock);
+	if (job->own_table)
+		task_drop_table(job, true);
 }

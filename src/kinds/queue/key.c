@@ -105,6 +105,9 @@ key_hash(Key *key, const Datum *values, ArrayType *args)
 		else if (text)
 			one = hash_bytes_extended((const unsigned char *) text,
 									  (int) strlen(text), 0);
+		/* The hash of a numeric ignores its sign. */
+		if (text && part->type && part->type->type_id == NUMERICOID)
+			one += text[0] == '-';
 		hash = hash_combine64(hash, one);
 	}
 	return (int64) (hash | 1);

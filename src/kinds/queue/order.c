@@ -50,7 +50,7 @@ is_first_in_chain(const Job *job, const Task *task)
 {
 	Floor *floor = floor_of(task->chain);
 	TransactionId xmin = task_xmin(job, task);
-	bool known = floor->chain == task->chain && TransactionIdIsValid(xmin) &&
+	bool known = floor->chain == task->chain && TransactionIdIsNormal(xmin) &&
 				 TransactionIdPrecedes(xmin, floor->xmin);
 	TransactionId horizon = store_snapshot()->xmin;
 	Task before;

@@ -40,6 +40,7 @@ typedef struct Queue
 extern bool queue_configure(Job *job, const char *setting, const char *value);
 extern void queue_resume(Job *job);
 extern void queue_drop(Job *job);
+extern void queue_purge(Job *job);
 
 /* lookup.c */
 extern Job *queue_find(const char *name, bool to_enqueue);

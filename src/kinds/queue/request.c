@@ -8,14 +8,22 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_collation.h"
+#include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
+#include "tcop/tcopprot.h"
 #include "utils/builtins.h"
+#include "utils/catcache.h"
 #include "utils/memutils.h"
+#include "utils/syscache.h"
 
 #include "engine/statement.h"
 #include "engine/wakeup.h"
 #include "kinds/kinds.h"
 #include "kinds/queue/queue.h"
+
+/* A task's flags */
+#define REQUEST_RAN (1 << 0) /* it was its children that failed */
 
 typedef struct Callbacks
 {
@@ -23,11 +31,48 @@ typedef struct Callbacks
 	bool may_commit;
 
 	/*
-	 * One that may commit is first tried as an atomic task, which is far quicker
-	 * and safer, until it turns out to.
+	 * One that may commit but does not is run as an atomic task, which is far
+	 * quicker and safer.  If it turns out to after all, it is run again.
 	 */
 	bool commits[PHASE_ON_ERROR + 1];
 } Callbacks;
+
+/* Going by the words in any procedure of that name. */
+static bool
+procedure_might_commit(const char *name)
+{
+	CatCList *procedures =
+		SearchSysCacheList1(PROCNAMEARGSNSP, CStringGetDatum(name));
+	bool result = false;
+	bool null;
+
+	for (int i = 0; i < procedures->n_members && !result; i++)
+		result = DatumGetBool(DirectFunctionCall2Coll(
+			texticregexeq, C_COLLATION_OID,
+			SysCacheGetAttr(PROCNAMEARGSNSP, &procedures->members[i]->tuple,
+							Anum_pg_proc_prosrc, &null),
+			CStringGetTextDatum("\\m(commit|rollback|call|do)\\M")));
+	ReleaseSysCacheList(procedures);
+	return result;
+}
+
+static bool
+callback_might_commit(const char *text)
+{
+	ListCell *cell;
+
+	foreach (cell, text ? pg_parse_query(text) : NIL)
+	{
+		Node *statement = lfirst_node(RawStmt, cell)->stmt;
+
+		if (IsA(statement, DoStmt) || IsA(statement, TransactionStmt) ||
+			(IsA(statement, CallStmt) &&
+			 procedure_might_commit(
+				 strVal(llast(((CallStmt *) statement)->funccall->funcname)))))
+			return true;
+	}
+	return false;
+}
 
 static Callbacks *
 callbacks_of(const Job *job)
@@ -42,6 +87,10 @@ callbacks_of(const Job *job)
 		callbacks->statements[PHASE_ON_SUCCESS] = job_spec(job, "on_success");
 		callbacks->statements[PHASE_ON_ERROR] = job_spec(job, "on_error");
 		callbacks->may_commit = job_spec(job, "callbacks_commit") != NULL;
+		for (int phase = PHASE_ON_SUCCESS; phase <= PHASE_ON_ERROR; phase++)
+			callbacks->commits[phase] =
+				callbacks->may_commit &&
+				callback_might_commit(callbacks->statements[phase]);
 		owner->cache = callbacks;
 		MemoryContextSwitchTo(outer);
 	}
@@ -88,7 +137,8 @@ request_policy(const Job *job, const Task *task, Policy *policy)
 {
 	if (task->phase == PHASE_REQUEST)
 		return;
-	policy->atomic = !callbacks_of(job)->commits[task->phase];
+	policy->atomic =
+		task->state != TASK_STARTED && !callbacks_of(job)->commits[task->phase];
 	policy->retries = 0;
 }
 
@@ -145,6 +195,7 @@ request_conclude_error(Task *task)
 	task->failure = cause;
 	task->phase = PHASE_REQUEST;
 	task->cause = NULL;
+	task->ran = (task->flags & REQUEST_RAN) != 0;
 }
 
 static void
@@ -163,6 +214,7 @@ request_conclude(const Job *job, Task *task)
 		if (failed && callbacks->statements[PHASE_ON_ERROR])
 		{
 			task->cause = cause_pack(&task->failure);
+			task->flags = task->ran ? REQUEST_RAN : 0;
 			request_enter(task, PHASE_ON_ERROR);
 		}
 		else if (!failed && callbacks->statements[PHASE_ON_SUCCESS] &&
@@ -195,5 +247,6 @@ const Kind queue_kind = {
 	.wait = queue_wait,
 	.resume = queue_resume,
 	.drop = queue_drop,
+	.purge = queue_purge,
 	.configure = queue_configure,
 };

@@ -76,16 +76,15 @@ is_awaited(const Look *look, const Task *task)
 			task->due <= look->wait->start);
 }
 
+/* If the next is delayed or has failed, it gets a visit of its own. */
 static bool
-holds_back_awaited(const Look *look, const Task *head)
+holds_back_awaited(const Look *look, const Task *task)
 {
-	Task task = *head;
+	Task next;
 
-	while (task.chain && task.id <= look->wait->horizon &&
-		   task_find(look->job, task_id_after(look->job, &task), &task))
-		if (is_awaited(look, &task))
-			return true;
-	return false;
+	return task->chain &&
+		   task_find(look->job, task_id_after(look->job, task), &next) &&
+		   is_awaited(look, &next);
 }
 
 static bool
