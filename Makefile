@@ -4,7 +4,7 @@ HDRS := $(sort $(shell find src -name '*.h'))
 
 # The install script is these files, joined in this order.
 SCHEMA := $(addprefix sql/, store.sql jobs.sql control.sql views.sql \
-	queue.sql flow.sql mermaid.sql grants.sql)
+	queue.sql flow.sql mermaid.sql split.sql grants.sql)
 
 MODULE_big = pg_fanout
 OBJS = $(SRCS:.c=.o)

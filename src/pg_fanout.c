@@ -27,5 +27,6 @@ _PG_init(void)
 	kind_register(&for_each_kind);
 	kind_register(&queue_kind);
 	kind_register(&flow_kind);
+	kind_register(&split_kind);
 	engine_init();
 }

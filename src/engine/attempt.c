@@ -397,6 +397,7 @@ attempt_run(Worker *me, const Load *load, Ticket *ticket, Usage *usage)
 		if (follower)
 			dispatch_offer(me, follower);
 	}
+	me->weight = task->weight;
 	ticket->tid = task->tid;
 	return task->state != TASK_READY;
 }

@@ -11,7 +11,6 @@
 #include "catalog/pg_type.h"
 #include "nodes/nodeFuncs.h"
 #include "parser/parsetree.h"
-#include "parser/scanner.h"
 #include "tcop/tcopprot.h"
 #include "tcop/utility.h"
 #include "utils/builtins.h"
@@ -21,11 +20,9 @@
 #include "engine/check.h"
 #include "engine/guard.h"
 #include "engine/statement.h"
+#include "engine/tokens.h"
 
 #define MAX_STATEMENT_BYTES (64 * 1024 * 1024)
-
-/* The scanner's first token, as parser/scanner.h promises. */
-#define IDENT 258
 
 typedef struct Walk
 {
@@ -152,26 +149,20 @@ point_into_statement(void *text)
 static void
 check_words(const char *text, int offset)
 {
-	core_yy_extra_type extra;
-	core_yyscan_t scanner =
-		scanner_init(text + offset, &extra, &ScanKeywords, ScanKeywordTokens);
 	Oid temporary;
 	Oid toast;
-	core_YYSTYPE value;
-	YYLTYPE location;
-	int previous = 0;
-	int token;
+	Token *tokens;
+	int count;
 
 	GetTempNamespaceState(&temporary, &toast);
-	extra.escape_string_warning = false;
-	while ((token = core_yylex(&value, &location, scanner)) != 0)
-	{
-		if (token == IDENT && previous != '.' && OidIsValid(temporary) &&
-			OidIsValid(get_relname_relid(value.str, temporary)))
-			refuse_temporary("table", value.str);
-		previous = token;
-	}
-	scanner_finish(scanner);
+	if (!OidIsValid(temporary))
+		return;
+
+	tokens = tokens_scan(text + offset, &count);
+	for (int i = 0; i < count; i++)
+		if (tokens[i].name && (i == 0 || tokens[i - 1].symbol != '.') &&
+			OidIsValid(get_relname_relid(tokens[i].name, temporary)))
+			refuse_temporary("table", tokens[i].name);
 }
 
 /* Returns the RawStmts of a script. */

@@ -14,7 +14,6 @@
  */
 #include "postgres.h"
 
-#include <sched.h>
 #include <time.h>
 
 #include "miscadmin.h"
@@ -22,6 +21,7 @@
 #include "utils/wait_event.h"
 
 #include "engine/crew.h"
+#include "engine/engine.h"
 
 #define TICK_MS 20
 #define SLOW_TICK_MS 250
@@ -39,22 +39,10 @@
 #define WORTHWHILE 0.35
 #define IN_FULL 0.75
 
-static int
-count_cores(void)
-{
-	static int cores;
-	cpu_set_t set;
-
-	if (cores == 0)
-		cores =
-			sched_getaffinity(0, sizeof(set), &set) == 0 ? CPU_COUNT(&set) : 1;
-	return cores;
-}
-
 void
 climb_init(Climb *climb)
 {
-	*climb = (Climb){.target = count_cores(),
+	*climb = (Climb){.target = engine_cores(),
 					 .ceiling = INT_MAX,
 					 .rest_ms = FIRST_REST_MS};
 }
@@ -124,10 +112,9 @@ climb_sample(Crew *crew, TimestampTz now)
 }
 
 static double
-stretch_rate(const Stretch *from, const Stretch *to)
+per_second(uint64 amount, const Stretch *from, const Stretch *to)
 {
-	return (double) (to->done - from->done) * USECS_PER_SEC /
-		   (double) (to->start - from->start);
+	return (double) amount * USECS_PER_SEC / (double) (to->start - from->start);
 }
 
 static void
@@ -171,12 +158,12 @@ climb_step(Climb *climb, double rate)
 	int workers = climb->workers;
 	bool up = workers == climb->target && workers < climb->ceiling &&
 			  climb->sleeping * 4 >= climb->samples;
-	bool down = (workers > count_cores() ||
+	bool down = (workers > engine_cores() ||
 				 (workers > 1 && climb->contended * 2 >= climb->samples)) &&
 				(climb->proven_rate == 0 || rate < 0.8 * climb->proven_rate);
 
 	/* Whatever took the count below the cores may be over. */
-	up |= workers == climb->target && workers < count_cores() &&
+	up |= workers == climb->target && workers < engine_cores() &&
 		  climb->from_workers == 0;
 	if (!up && !down)
 		return false;
@@ -194,7 +181,7 @@ climb_step(Climb *climb, double rate)
 static void
 climb_blind(Climb *climb, int64 elapsed_ms)
 {
-	bool few = climb->target < Max(FEW_TASKS, 2 * count_cores());
+	bool few = climb->target < Max(FEW_TASKS, 2 * engine_cores());
 	int off_core = climb->sleeping + (few ? climb->contended : 0);
 
 	if (elapsed_ms >= (few ? FEW_TASKS_MS : MORE_TASKS_MS) &&
@@ -236,7 +223,7 @@ climb_measure(JobSlot *slot, const Stretch *now)
 		done < (uint64) 2 * climb->workers)
 		return;
 
-	rate = stretch_rate(&climb->window, now);
+	rate = per_second(now->work - climb->window.work, &climb->window, now);
 	if ((climb->from_workers && !climb_judge(climb, rate)) ||
 		!climb_step(climb, rate))
 		climb_rest(climb, now->start);
@@ -255,7 +242,7 @@ climb_track_rate(Climb *climb, const Stretch *now)
 		now->start - climb->recent.start < (int64) SLOW_TICK_MS * 1000)
 		return;
 
-	rate = stretch_rate(&climb->recent, now);
+	rate = per_second(now->done - climb->recent.done, &climb->recent, now);
 	climb->rate = climb->rate == 0 ? rate : 0.75 * climb->rate + 0.25 * rate;
 	climb->recent = *now;
 }
@@ -274,6 +261,7 @@ climb_tick(JobSlot *slot, TimestampTz now)
 
 	SpinLockAcquire(&crew->mutex);
 	stretch.done = crew->done;
+	stretch.work = crew->work;
 	SpinLockRelease(&crew->mutex);
 
 	climb->watched = slot->busy > 0 || stretch.done != climb->seen;

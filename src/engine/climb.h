@@ -9,11 +9,12 @@
 
 struct JobSlot;
 
-/* A stretch of time, and the crew's count of done tasks at its start. */
+/* A stretch of time, and the crew's counts at its start. */
 typedef struct Stretch
 {
 	TimestampTz start;
 	uint64 done;
+	uint64 work;
 } Stretch;
 
 typedef struct Climb

@@ -24,7 +24,7 @@ crew_create(void)
 		crew++;
 
 	SpinLockInit(&crew->mutex);
-	crew->taken = crew->added = crew->done = 0;
+	crew->taken = crew->added = crew->done = crew->work = 0;
 	crew->in_use = true;
 	dlist_init(&crew->workers);
 	crew->highest = 0;

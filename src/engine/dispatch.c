@@ -207,6 +207,7 @@ dispatch_release(Worker *me, const Ticket *again)
 	{
 		me->ticket.id = 0;
 		crew->done++;
+		crew->work += Max(1, me->weight);
 	}
 	SpinLockRelease(&crew->mutex);
 }

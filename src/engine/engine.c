@@ -4,6 +4,8 @@
  */
 #include "postgres.h"
 
+#include <sched.h>
+
 #include "access/xlog.h"
 #include "miscadmin.h"
 #include "postmaster/postmaster.h"
@@ -45,6 +47,18 @@ engine_init(void)
 	utility_init();
 	if (!IsBinaryUpgrade)
 		launcher_register();
+}
+
+int
+engine_cores(void)
+{
+	static int cores;
+	cpu_set_t set;
+
+	if (cores == 0)
+		cores =
+			sched_getaffinity(0, sizeof(set), &set) == 0 ? CPU_COUNT(&set) : 1;
+	return cores;
 }
 
 void

@@ -13,6 +13,7 @@ extern int fanout_max_workers;
 extern int fanout_keep_history;
 
 extern void engine_init(void);
+extern int engine_cores(void);
 extern void engine_require(void);
 extern void engine_require_primary(const char *function);
 extern void engine_require_writable(const char *function);

@@ -4,6 +4,8 @@
  */
 #include "postgres.h"
 
+#include "utils/memutils.h"
+
 #include "engine/kind.h"
 
 static const Kind *kinds[16];
@@ -34,4 +36,20 @@ kind_policy(const Job *job, const Task *task)
 	if (kind->policy)
 		kind->policy(job, task, &policy);
 	return policy;
+}
+
+/* What a kind has worked out from its job, for as long as this copy of it lasts. */
+void *
+kind_cache(const Job *job, void *(*load)(const Job *job))
+{
+	if (!job->cache)
+	{
+		Job *owner = unconstify(Job *, job);
+		MemoryContext outer =
+			MemoryContextSwitchTo(GetMemoryChunkContext(owner));
+
+		owner->cache = load(job);
+		MemoryContextSwitchTo(outer);
+	}
+	return job->cache;
 }

@@ -35,7 +35,10 @@ typedef struct Kind
 	/* Is a second job with the same fingerprint a mistake? */
 	bool once;
 
-	/* Should all ready tasks start at once, rather than after measuring? */
+	/*
+ * Is each task a thing of its own?  Then all that are ready start at once,
+ * without measuring, and a run of failures says nothing about the rest.
+ */
 	bool eager;
 
 	/* Does its history need trimming, since it may run for ever? */
@@ -95,6 +98,7 @@ typedef struct Kind
 
 extern void kind_register(const Kind *kind);
 extern const Kind *kind_of(const Job *job);
+extern void *kind_cache(const Job *job, void *(*load)(const Job *job));
 extern Policy kind_policy(const Job *job, const Task *task);
 
 #endif

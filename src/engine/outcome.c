@@ -93,7 +93,7 @@ reason_to_stop(JobSlot *slot, const Job *job)
 							  "is " INT64_FORMAT ".",
 							  job->max_failures)
 				   : NULL;
-	if (streak >= MAX_STREAK && !job_is_open(job))
+	if (streak >= MAX_STREAK && !job_is_open(job) && !kind_of(job)->eager)
 		return psprintf("The job was stopped early, after %d failures in a "
 						"row.  Set max_failures to allow more.",
 						MAX_STREAK);
@@ -110,6 +110,8 @@ outcome_record_failure(Worker *me, const Job *job, Task *task)
 				   " failed: %s",
 				   job->id, task->id, task->failure.message),
 			errhidestmt(true));
+	if (task->stops_job)
+		reason = "The job was stopped.";
 	if (reason)
 		lifecycle_stop_early(job->id, reason);
 }
@@ -120,6 +122,7 @@ outcome_conclude(Worker *me, const Job *job, Task *task, TaskState state)
 	const Kind *kind = kind_of(job);
 
 	task->state = (char) state;
+	task->stops_job = false;
 	task->finished_at = GetCurrentTimestamp();
 	if (kind->conclude)
 		kind->conclude(job, task);

@@ -42,6 +42,7 @@ typedef struct Crew
 	uint64 taken; /* tickets that have left the ring */
 	uint64 added; /* tickets that have entered it */
 	uint64 done;  /* tickets that workers are through with */
+	uint64 work;  /* the weights of those */
 	Ticket ring[RING_SIZE];
 
 	bool in_use;
@@ -209,6 +210,7 @@ typedef struct Worker
 	/* Only the worker writes these. */
 	int64 running; /* the task whose attempt is under way */
 	TimestampTz since;
+	int64 weight; /* of its latest task */
 
 	char padding[PG_CACHE_LINE_SIZE];
 } Worker;

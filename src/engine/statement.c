@@ -155,10 +155,11 @@ script_analyze(const Script *script, RawStmt *statement)
 
 /* The usual case needs no portal.  The caller has set a snapshot. */
 static uint64
-plan_execute(PlannedStmt *plan, const char *text, ParamListInfo params)
+plan_execute(PlannedStmt *plan, const char *text, ParamListInfo params,
+			 DestReceiver *dest)
 {
 	QueryDesc *query = CreateQueryDesc(plan, text, GetActiveSnapshot(), NULL,
-									   None_Receiver, params, NULL, 0);
+									   dest, params, NULL, 0);
 	uint64 rows;
 
 	ExecutorStart(query, 0);
@@ -172,7 +173,7 @@ plan_execute(PlannedStmt *plan, const char *text, ParamListInfo params)
 
 static uint64
 portal_execute(CachedPlanSource *source, CachedPlan *plan, ParamListInfo params,
-			   bool top_level)
+			   bool top_level, DestReceiver *dest)
 {
 	Portal portal = CreateNewPortal();
 	QueryCompletion completion;
@@ -184,7 +185,7 @@ portal_execute(CachedPlanSource *source, CachedPlan *plan, ParamListInfo params,
 	PortalDefineQuery(portal, NULL, source->query_string, source->commandTag,
 					  plan->stmt_list, plan);
 	PortalStart(portal, params, 0, InvalidSnapshot);
-	PortalRun(portal, FETCH_ALL, top_level, true, None_Receiver, None_Receiver,
+	PortalRun(portal, FETCH_ALL, top_level, true, dest, None_Receiver,
 			  &completion);
 	PortalDrop(portal, false);
 	return completion.nprocessed;
@@ -198,7 +199,8 @@ is_plain(const CachedPlan *plan)
 }
 
 static uint64
-script_run_one(Script *script, int index, ParamListInfo params, bool atomic)
+script_run_one(Script *script, int index, ParamListInfo params, bool atomic,
+			   DestReceiver *dest)
 {
 	RawStmt *statement = list_nth(script->statements, index);
 	CachedPlanSource *source;
@@ -216,14 +218,15 @@ script_run_one(Script *script, int index, ParamListInfo params, bool atomic)
 	{
 		/* Only now: planning may have waited for a writer's lock. */
 		PushActiveSnapshot(GetTransactionSnapshot());
-		rows = plan_execute(linitial(plan->stmt_list), script->text, params);
+		rows =
+			plan_execute(linitial(plan->stmt_list), script->text, params, dest);
 		PopActiveSnapshot();
 		ReleaseCachedPlan(plan, CurrentResourceOwner);
 		return rows;
 	}
 
 	ran_utility |= !IsA(statement->stmt, CallStmt);
-	return portal_execute(source, plan, params, !atomic);
+	return portal_execute(source, plan, params, !atomic, dest);
 }
 
 /*
@@ -232,7 +235,8 @@ script_run_one(Script *script, int index, ParamListInfo params, bool atomic)
  * then be in memory that outlasts a transaction.
  */
 int64
-statement_run(const char *text, ParamListInfo params, bool atomic)
+statement_run_into(const char *text, ParamListInfo params, bool atomic,
+				   DestReceiver *dest)
 {
 	MemoryContext context = CurrentMemoryContext;
 	Script *script = script_get(text, params);
@@ -242,7 +246,7 @@ statement_run(const char *text, ParamListInfo params, bool atomic)
 	pgstat_report_activity(STATE_RUNNING, script->text);
 	for (int i = 0; i < list_length(script->statements); i++)
 	{
-		rows += script_run_one(script, i, params, atomic);
+		rows += script_run_one(script, i, params, atomic, dest);
 		if (!atomic)
 		{
 			CommitTransactionCommand();
@@ -253,6 +257,13 @@ statement_run(const char *text, ParamListInfo params, bool atomic)
 	}
 	debug_query_string = NULL;
 	return (int64) rows;
+}
+
+/* Rows are discarded. */
+int64
+statement_run(const char *text, ParamListInfo params, bool atomic)
+{
+	return statement_run_into(text, params, atomic, None_Receiver);
 }
 
 /* Might the session be changed, by a statement since this was last asked? */

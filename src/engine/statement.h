@@ -7,12 +7,15 @@
 
 #include "nodes/params.h"
 #include "nodes/parsenodes.h"
+#include "tcop/dest.h"
 
 #define STATEMENT_ATOMIC_HINT                                                  \
 	"Submit the job with atomic => false, for statements that commit by "      \
 	"themselves."
 
 extern int64 statement_run(const char *text, ParamListInfo params, bool atomic);
+extern int64 statement_run_into(const char *text, ParamListInfo params,
+								bool atomic, DestReceiver *dest);
 extern void statement_require_runnable(Node *statement, bool atomic);
 extern bool statement_ran_utility(void);
 

@@ -222,3 +222,21 @@ submit_end(Submission *submission)
 	else
 		wakeup_job(job, WAKE_SETTLE);
 }
+
+/* From a task of the job.  Others that add tasks wait until it commits. */
+void
+submit_more(const Job *job, Task *tasks, int count)
+{
+	Job *current = count > 0 ? job_lock(job->id) : NULL;
+
+	if (!current)
+		return;
+	for (int i = 0; i < count; i++)
+	{
+		tasks[i].job = job->id;
+		tasks[i].id = ++current->tasks;
+	}
+	task_insert_many(job, tasks, count);
+	lifecycle_save(current);
+	wakeup_tasks(job, tasks[0].id, current->tasks);
+}

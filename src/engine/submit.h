@@ -33,4 +33,6 @@ extern bool submit_job(Submission *submission);
 extern void submit_task(Submission *submission, const Task *task);
 extern void submit_end(Submission *submission);
 
+extern void submit_more(const Job *job, Task *tasks, int count);
+
 #endif

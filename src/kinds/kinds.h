@@ -11,5 +11,6 @@ extern const Kind submit_kind;
 extern const Kind for_each_kind;
 extern const Kind queue_kind;
 extern const Kind flow_kind;
+extern const Kind split_kind;
 
 #endif

@@ -47,6 +47,10 @@ typedef struct Task
 	ArrayType *notices;
 	ArrayType *cause;
 	Failure failure;
+
+	/* Not stored: for a kind to tell the engine */
+	int64 weight;	/* the work done, where tasks differ much in size */
+	bool stops_job; /* other tasks could only fail as this one has */
 } Task;
 
 /* Names a task, and says where its row was last seen. */

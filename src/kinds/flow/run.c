@@ -11,7 +11,6 @@
 #include "catalog/pg_type.h"
 #include "lib/pairingheap.h"
 #include "utils/fmgrprotos.h"
-#include "utils/memutils.h"
 
 #include "engine/statement.h"
 #include "engine/wakeup.h"
@@ -38,32 +37,24 @@ step_policy(const Job *job, const Task *task, Policy *policy)
 		policy->timeout = step->timeout;
 }
 
-static ParamListInfo
-params_of(const Job *job)
+static void *
+params_load(const Job *job)
 {
-	if (!job->cache)
-	{
-		Job *owner = unconstify(Job *, job);
-		MemoryContext outer =
-			MemoryContextSwitchTo(GetMemoryChunkContext(owner));
-		ParamListInfo params = makeParamList(1);
+	ParamListInfo params = makeParamList(1);
 
-		params->params[0] =
-			(ParamExternData){DirectFunctionCall1(jsonb_in,
-												  CStringGetDatum(
-													  job_spec(job, "params"))),
-							  false, PARAM_FLAG_CONST, JSONBOID};
-		owner->cache = params;
-		MemoryContextSwitchTo(outer);
-	}
-	return job->cache;
+	params->params[0] =
+		(ParamExternData){DirectFunctionCall1(jsonb_in,
+											  CStringGetDatum(
+												  job_spec(job, "params"))),
+						  false, PARAM_FLAG_CONST, JSONBOID};
+	return params;
 }
 
 static int64
 step_run(const Job *job, Task *task, const Policy *policy)
 {
 	return statement_run(step_find_in_run(job->id, task->id)->statement,
-						 params_of(job), policy->atomic);
+						 kind_cache(job, params_load), policy->atomic);
 }
 
 void

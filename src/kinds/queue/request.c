@@ -14,7 +14,6 @@
 #include "tcop/tcopprot.h"
 #include "utils/builtins.h"
 #include "utils/catcache.h"
-#include "utils/memutils.h"
 #include "utils/syscache.h"
 
 #include "engine/statement.h"
@@ -74,27 +73,25 @@ callback_might_commit(const char *text)
 	return false;
 }
 
+static void *
+callbacks_load(const Job *job)
+{
+	Callbacks *callbacks = palloc0(sizeof(Callbacks));
+
+	callbacks->statements[PHASE_ON_SUCCESS] = job_spec(job, "on_success");
+	callbacks->statements[PHASE_ON_ERROR] = job_spec(job, "on_error");
+	callbacks->may_commit = job_spec(job, "callbacks_commit") != NULL;
+	for (int phase = PHASE_ON_SUCCESS; phase <= PHASE_ON_ERROR; phase++)
+		callbacks->commits[phase] =
+			callbacks->may_commit &&
+			callback_might_commit(callbacks->statements[phase]);
+	return callbacks;
+}
+
 static Callbacks *
 callbacks_of(const Job *job)
 {
-	if (!job->cache)
-	{
-		Job *owner = unconstify(Job *, job);
-		MemoryContext outer =
-			MemoryContextSwitchTo(GetMemoryChunkContext(owner));
-		Callbacks *callbacks = palloc0(sizeof(Callbacks));
-
-		callbacks->statements[PHASE_ON_SUCCESS] = job_spec(job, "on_success");
-		callbacks->statements[PHASE_ON_ERROR] = job_spec(job, "on_error");
-		callbacks->may_commit = job_spec(job, "callbacks_commit") != NULL;
-		for (int phase = PHASE_ON_SUCCESS; phase <= PHASE_ON_ERROR; phase++)
-			callbacks->commits[phase] =
-				callbacks->may_commit &&
-				callback_might_commit(callbacks->statements[phase]);
-		owner->cache = callbacks;
-		MemoryContextSwitchTo(outer);
-	}
-	return job->cache;
+	return kind_cache(job, callbacks_load);
 }
 
 /* In the order of on_error's parameters, then the rest. */

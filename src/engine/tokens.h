@@ -1,0 +1,27 @@
+/*
+ * tokens.h
+ *		A statement as PostgreSQL's scanner sees it.
+ */
+#ifndef FANOUT_TOKENS_H
+#define FANOUT_TOKENS_H
+
+typedef struct Token
+{
+	int offset; /* in the text */
+	int depth;	/* of the parentheses and brackets that it is inside */
+	char
+		symbol; /* if it is one character of punctuation; '$' for a parameter */
+	const char *keyword; /* in lower case, unless it is used as a name */
+	const char *name;	 /* if it is an identifier */
+} Token;
+
+/* The array ends with a token at the end of the text, whose symbol is ';'. */
+extern Token *tokens_scan(const char *text, int *count);
+
+static inline bool
+token_is(const Token *token, const char *keyword)
+{
+	return token->keyword && strcmp(token->keyword, keyword) == 0;
+}
+
+#endif

@@ -1,0 +1,215 @@
+/*
+ * analysis.c
+ *		Whether a statement can run range by range, and by what.
+ *
+ * Each table that the rows could be divided by is tried with each of its keys.
+ * The first pair that passes every check is taken; if none does, the objection to
+ * the likeliest is reported.  README.md, beside this file, has the reasoning.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_class.h"
+
+#include "kinds/split/analysis.h"
+#include "kinds/split/site.h"
+#include "kinds/split/syntax.h"
+
+/* A statement inside WITH runs once, unless the ranges are its own. */
+static Refusal *
+check_side_writes(const Analysis *analysis)
+{
+	ListCell *cell;
+
+	foreach (cell, analysis->survey->writes)
+	{
+		Reference *target = lfirst(cell);
+
+		if (target->writer != analysis->survey->statement &&
+			target != analysis->path->table)
+			return refuse(
+				"Run that part as a statement of its own.",
+				"the WITH query that writes to %s would run again for each range",
+				target->rel->name);
+	}
+	return NULL;
+}
+
+static Refusal *
+check_parts(const Analysis *analysis)
+{
+	const Reference *table = analysis->path->table;
+	ListCell *cell;
+
+	foreach (cell, analysis->survey->parts)
+	{
+		Part *part = lfirst(cell);
+
+		/* A range is cut out of a view that is not simple after it has run. */
+		bool per_row = path_includes(analysis->path, part->node) &&
+					   (part->node != (Node *) table->name || table->rel->base);
+
+		if (part->unstable && !per_row && !part_is_correlated(part))
+			return refuse(
+				"Compute it beforehand, or mark the function STABLE if it is.",
+				"a subquery or other part that is evaluated once %s, so each range could see another result",
+				part->unstable);
+	}
+	return NULL;
+}
+
+static Refusal *
+check_key_stays(Analysis *analysis)
+{
+	const Reference *table = analysis->path->table;
+	List *assigned = table->writer ? statement_assignments(table->writer) : NIL;
+	List *changed = columns_changed(table->rel, assigned);
+	ListCell *cell;
+
+	if (assigned == NIL)
+		return NULL;
+
+	foreach (cell, analysis->key->attributes)
+	{
+		const Attribute *column = attribute_in_table(table->rel, lfirst(cell));
+
+		if (!column || strings_contain(changed, column->name))
+			return refuse(
+				"Pass as \"key\" a column that the statement leaves as it is.",
+				"it changes key column \"%s\", so rows would move between ranges",
+				((Attribute *) lfirst(cell))->name);
+	}
+	return check_key_triggers(analysis, table, key_names(analysis->key));
+}
+
+/* With ORDER BY, which row draws which number is part of the result. */
+static Refusal *
+check_numbering(const Analysis *analysis)
+{
+	InsertStmt *insert = (InsertStmt *) analysis->survey->statement;
+	bool draws = analysis->survey->draws_number;
+	const Rel *target;
+	ListCell *cell;
+
+	if (!IsA(insert, InsertStmt) || !analysis->trace.ordered)
+		return NULL;
+
+	target = survey_reference(analysis->survey, insert->relation)->rel;
+	foreach (cell, target->attributes)
+	{
+		const Attribute *column = attribute_in_table(target, lfirst(cell));
+		bool given = insert->cols
+						 ? strings_contain(assigned_columns(insert->cols),
+										   ((Attribute *) lfirst(cell))->name)
+						 : foreach_current_index(cell) <
+							   list_length(analysis->trace.result.columns);
+
+		draws |= column && column->draws_number &&
+				 (!given || insert->override == OVERRIDING_USER_VALUE);
+	}
+	if (!draws)
+		return NULL;
+	return refuse(
+		"Leave out ORDER BY, if any numbering will do.",
+		"its ORDER BY decides which row draws which number from a sequence");
+}
+
+static Refusal *
+check_choice(Analysis *analysis)
+{
+	Refusal *refusal = analysis->path->obstacle;
+
+	analysis->guarded = NIL;
+	if (!refusal)
+		refusal = check_side_writes(analysis);
+	if (!refusal)
+		refusal = trace_key(analysis->path, analysis->key, &analysis->trace);
+	if (!refusal)
+		refusal = check_parts(analysis);
+	if (!refusal)
+		refusal = check_key_stays(analysis);
+	if (!refusal)
+		refusal = check_numbering(analysis);
+	if (!refusal && !analysis->independent)
+		refusal = check_conflicts(analysis);
+	if (!refusal && !analysis->independent)
+		refusal = check_constraints(analysis);
+	return refusal;
+}
+
+void
+refuse_unknown_key(const Rel *rel, const char *key)
+{
+	ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
+			errmsg("key \"%s\" names a column that %s does not have", key,
+				   rel->name));
+}
+
+Refusal *
+refuse_keyless(const Rel *rel)
+{
+	return refuse(
+		"Pass any column as \"key\", best one with an index.  It may have NULLs and repeats.",
+		"%s has no primary key, and no unique index on columns that are NOT NULL",
+		rel->name);
+}
+
+static Refusal *
+choose(Analysis *analysis, const Rel *relation, const char *key)
+{
+	const Rel *likeliest = NULL;
+	Refusal *first = NULL;
+	ListCell *path;
+	ListCell *cell;
+
+	foreach (path, trace_paths(analysis->survey))
+	{
+		const Rel *rel = ((Path *) lfirst(path))->table->rel;
+
+		if (relation && relation->oid != rel->oid)
+			continue;
+		likeliest = likeliest ? likeliest : rel;
+		analysis->path = lfirst(path);
+		foreach (cell, key_candidates(rel, key))
+		{
+			Refusal *refusal;
+
+			analysis->key = lfirst(cell);
+			if ((refusal = check_choice(analysis)) == NULL)
+				return NULL;
+			first = first ? first : refusal;
+		}
+	}
+
+	if (first)
+		return first;
+	if (!likeliest && relation)
+		return refuse(
+			"An UPDATE or DELETE is split by its target, anything else by a table in its FROM or USING.",
+			"its rows do not come from %s", relation->name);
+	if (!likeliest)
+		return refuse(
+			"fanout.for_each runs a statement for each row of any query.",
+			"its rows do not come from a table");
+	if (key)
+		refuse_unknown_key(likeliest, key);
+	return refuse_keyless(likeliest);
+}
+
+/* "relation" and "key" may be NULL. */
+Refusal *
+analyze(Analysis *analysis, const Rel *relation, const char *key)
+{
+	Node *statement = parse_sql(analysis->text);
+	Refusal *refusal;
+	Clauses clauses;
+
+	if (!clauses_of(statement, &clauses) || !clauses.target)
+		return refuse(HINT_RANGE_FORM,
+					  "it is not an UPDATE, DELETE, MERGE or INSERT");
+	if (clauses.where && IsA(clauses.where, CurrentOfExpr))
+		return refuse(NULL, "it has WHERE CURRENT OF");
+
+	analysis->survey = survey_statement(statement);
+	refusal = check_effects(analysis);
+	return refusal ? refusal : choose(analysis, relation, key);
+}

@@ -1,0 +1,46 @@
+/*
+ * analysis.h
+ *		Whether a statement can run range by range, and by what.
+ */
+#ifndef FANOUT_SPLIT_ANALYSIS_H
+#define FANOUT_SPLIT_ANALYSIS_H
+
+#include "kinds/split/trace.h"
+
+typedef struct Analysis
+{
+	const char *text;
+	bool independent;
+	Survey *survey;
+
+	/* Names of tables */
+	List *written; /* by foreign keys' actions too */
+	List *read;
+
+	/* The choice */
+	Path *path;
+	SplitKey *key;
+	Trace trace;
+
+	/* Columns of the target that hold the key, if a trigger could change them. */
+	List *guarded;
+} Analysis;
+
+/* analysis.c */
+extern Refusal *analyze(Analysis *analysis, const Rel *relation,
+						const char *key);
+extern void refuse_unknown_key(const Rel *rel, const char *key);
+extern Refusal *refuse_keyless(const Rel *rel);
+
+/* effects.c */
+extern Refusal *check_effects(Analysis *analysis);
+extern Refusal *check_constraints(const Analysis *analysis);
+extern List *columns_changed(const Rel *rel, List *assigned);
+extern List *statement_assignments(Node *statement);
+extern Refusal *check_key_triggers(Analysis *analysis, const Reference *target,
+								   List *columns);
+
+/* conflict.c */
+extern Refusal *check_conflicts(Analysis *analysis);
+
+#endif

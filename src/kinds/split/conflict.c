@@ -1,0 +1,272 @@
+/*
+ * conflict.c
+ *		Making sure that no two ranges meet at one row of the target.
+ *
+ * An ON CONFLICT or a MERGE looks at rows that other ranges may have written.  That
+ * is harmless if it finds them by columns that hold the key, before and after.
+ */
+#include "postgres.h"
+
+#include "kinds/split/analysis.h"
+#include "kinds/split/site.h"
+#include "kinds/split/syntax.h"
+
+#define HINT_MATCH                                                                \
+	"Pass as \"key\" the source column that the rows are matched by.  If no two " \
+	"source rows can meet, say so with independent => true."
+
+/* Do different values of the one stay different in the other? */
+static bool
+keeps_apart(const Attribute *from, const Attribute *to)
+{
+	static const char *const widths[] = {"smallint", "integer", "bigint"};
+	bool narrower = false;
+
+	if (strcmp(from->signature, to->signature) == 0)
+		return true;
+
+	/* An integer that does not fit is an error, and not a collision. */
+	for (size_t i = 0; i < lengthof(widths); i++)
+		narrower |= strcmp(from->type, widths[i]) == 0;
+	for (size_t i = 0; i < lengthof(widths); i++)
+		if (narrower && strcmp(to->type, widths[i]) == 0)
+			return true;
+
+	/* So is a string that is too long, if collations agree. */
+	return (strcmp(from->type, "text") == 0 ||
+			strcmp(from->type, "character varying") == 0) &&
+		   (strcmp(to->type, "text") == 0 ||
+			strcmp(to->type, "character varying") == 0) &&
+		   strcmp(strrchr(from->signature, ' '), strrchr(to->signature, ' ')) ==
+			   0;
+}
+
+/* The position of a column among those that an INSERT fills, or -1. */
+static int
+insert_position(const Rel *target, List *columns, const char *name)
+{
+	List *names = assigned_columns(columns);
+
+	for (int i = 0; columns == NIL && i < list_length(target->attributes); i++)
+		names = lappend(names,
+						((Attribute *) list_nth(target->attributes, i))->name);
+	for (int i = 0; i < list_length(names); i++)
+		if (strcmp(list_nth(names, i), name) == 0)
+			return columns && list_nth_node(ResTarget, columns, i)->indirection
+					   ? -1
+					   : i;
+	return -1;
+}
+
+/* The target's columns hold the key.  Do they when the statement is done? */
+static Refusal *
+check_match_stays(Analysis *analysis, const Reference *target, List *columns)
+{
+	List *changed =
+		columns_changed(target->rel, statement_assignments(target->writer));
+	ListCell *cell;
+
+	foreach (cell, columns)
+	{
+		const Attribute *column =
+			attribute_in_table(target->rel,
+							   rel_attribute(target->rel, lfirst(cell)));
+
+		if (!column || strings_contain(changed, column->name))
+			return refuse(HINT_INDEPENDENT,
+						  "it changes column \"%s\", which it matches rows by",
+						  (char *) lfirst(cell));
+	}
+	return check_key_triggers(analysis, target, columns);
+}
+
+/* For each column of the key, one of these that the INSERT fills with it; or NIL. */
+static List *
+arbiter_key(const Analysis *analysis, const Rel *target, List *arbiter)
+{
+	InsertStmt *insert = castNode(InsertStmt, analysis->survey->statement);
+	List *columns = NIL;
+	ListCell *cell;
+
+	for (int key = 0; key < list_length(analysis->key->attributes); key++)
+		foreach (cell, arbiter)
+			if (list_length(columns) == key &&
+				outputs_key_at(&analysis->trace.result,
+							   insert_position(target, insert->cols,
+											   lfirst(cell))) == key &&
+				keeps_apart(key_attribute(analysis->key, key),
+							rel_attribute(target, lfirst(cell))))
+				columns = lappend(columns, lfirst(cell));
+	return list_length(columns) == list_length(analysis->key->attributes)
+			   ? columns
+			   : NIL;
+}
+
+/* For each index that can decide a conflict, the names of its plain columns. */
+static List *
+arbiters_of(const Rel *target, const InferClause *infer)
+{
+	List *arbiters = NIL;
+	List *names = NIL;
+	ListCell *cell;
+
+	if (infer && !infer->conname)
+	{
+		foreach (cell, infer->indexElems)
+			if (lfirst_node(IndexElem, cell)->name &&
+				!lfirst_node(IndexElem, cell)->collation)
+				names = lappend(names, lfirst_node(IndexElem, cell)->name);
+		return list_make1(names);
+	}
+
+	/* Under a view they may go by other names. */
+	foreach (cell, rel_table(target)->indexes)
+	{
+		RelIndex *index = lfirst(cell);
+
+		if (index->unique &&
+			(!infer || strcmp(index->name, infer->conname) == 0))
+			arbiters = lappend(arbiters, target->base || index->exclusion
+											 ? NIL
+											 : index->columns);
+	}
+	return arbiters;
+}
+
+/* A unique index on a column that only a sequence fills decides nothing. */
+static bool
+arbiter_is_idle(const Analysis *analysis, const Rel *target, List *arbiter)
+{
+	InsertStmt *insert = castNode(InsertStmt, analysis->survey->statement);
+
+	return list_length(arbiter) == 1 && insert->cols &&
+		   rel_attribute(target, linitial(arbiter))->draws_number &&
+		   !strings_contain(assigned_columns(insert->cols), linitial(arbiter));
+}
+
+static Refusal *
+check_on_conflict(Analysis *analysis, const InsertStmt *insert)
+{
+	const Reference *target =
+		survey_reference(analysis->survey, insert->relation);
+	Refusal *refusal = NULL;
+	ListCell *cell;
+
+	foreach (cell, arbiters_of(target->rel, insert->onConflictClause->infer))
+	{
+		List *columns = arbiter_key(analysis, target->rel, lfirst(cell));
+
+		if (refusal || arbiter_is_idle(analysis, target->rel, lfirst(cell)))
+			continue;
+		if (columns == NIL)
+			return refuse(
+				HINT_MATCH,
+				"its ON CONFLICT is not on the key (%s), so rows of different ranges could conflict",
+				strings_join(key_names(analysis->key), ", "));
+		refusal = check_match_stays(analysis, target, columns);
+	}
+	return refusal;
+}
+
+/* The target's column, if this side of an equality is one. */
+static const Attribute *
+target_column(const Reference *target, const Node *side)
+{
+	const Attribute *column = rel_attribute(target->rel, column_name(side));
+
+	if (column && column_qualifier(side) &&
+		strcmp(column_qualifier(side), range_alias(target->name)) != 0)
+		return NULL;
+	return column;
+}
+
+/* The target's column that ON equates with a column of the key, or NULL. */
+static const Attribute *
+merge_match(const Analysis *analysis, const Reference *target, int key)
+{
+	ListCell *cell;
+
+	foreach (cell,
+			 conjuncts(castNode(MergeStmt, target->writer)->joinCondition))
+	{
+		Node *sides[2];
+
+		if (!is_equality(lfirst(cell), &sides[0], &sides[1]))
+			continue;
+		for (int i = 0; i < 2; i++)
+		{
+			const Attribute *column = target_column(target, sides[i]);
+
+			if (column &&
+				scope_key(&analysis->trace.top, sides[1 - i]) == key &&
+				keeps_apart(key_attribute(analysis->key, key), column))
+				return column;
+		}
+	}
+	return NULL;
+}
+
+static bool
+merge_inserts_key(const Analysis *analysis, const Reference *target,
+				  const Attribute *column, int key)
+{
+	ListCell *cell;
+
+	foreach (cell, castNode(MergeStmt, target->writer)->mergeWhenClauses)
+	{
+		MergeWhenClause *when = lfirst(cell);
+		int position =
+			when->commandType == CMD_INSERT
+				? insert_position(target->rel, when->targetList, column->name)
+				: -1;
+
+		if (when->commandType == CMD_INSERT &&
+			(position < 0 || position >= list_length(when->values) ||
+			 scope_key(&analysis->trace.top,
+					   list_nth(when->values, position)) != key))
+			return false;
+	}
+	return true;
+}
+
+static Refusal *
+check_merge(Analysis *analysis, const MergeStmt *merge)
+{
+	const Reference *target =
+		survey_reference(analysis->survey, merge->relation);
+	List *columns = NIL;
+
+	if (analysis->path->table == target)
+		return NULL;
+
+	for (int key = 0; key < list_length(analysis->key->attributes); key++)
+	{
+		const Attribute *column = merge_match(analysis, target, key);
+
+		if (!column)
+			return refuse(
+				HINT_MATCH,
+				"its ON does not match rows by the key (%s), so different ranges could meet at one row",
+				strings_join(key_names(analysis->key), ", "));
+		if (!merge_inserts_key(analysis, target, column, key))
+			return refuse(
+				HINT_INDEPENDENT,
+				"it inserts something other than the key into column \"%s\", which it matches rows by",
+				column->name);
+		columns = lappend(columns, column->name);
+	}
+	return check_match_stays(analysis, target, columns);
+}
+
+Refusal *
+check_conflicts(Analysis *analysis)
+{
+	Node *statement = analysis->survey->statement;
+
+	if (IsA(statement, MergeStmt))
+		return check_merge(analysis, (MergeStmt *) statement);
+	if (IsA(statement, InsertStmt) &&
+		((InsertStmt *) statement)->onConflictClause)
+		return check_on_conflict(analysis, (InsertStmt *) statement);
+	return NULL;
+}

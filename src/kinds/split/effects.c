@@ -1,0 +1,350 @@
+/*
+ * effects.c
+ *		What writing to a table sets off: triggers, rules and constraints.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_trigger.h"
+#include "nodes/parsenodes.h"
+#include "utils/builtins.h"
+
+#include "kinds/split/analysis.h"
+#include "kinds/split/site.h"
+#include "kinds/split/syntax.h"
+
+/* One table's part in a statement. */
+typedef struct Write
+{
+	const Rel *rel;
+	int events;	   /* TRIGGER_TYPE_INSERT and so on */
+	List *changed; /* columns, if it is updated */
+} Write;
+
+/* The SET items of an UPDATE, a MERGE or an ON CONFLICT. */
+List *
+statement_assignments(Node *statement)
+{
+	List *targets = NIL;
+	ListCell *cell;
+
+	if (IsA(statement, UpdateStmt))
+		return ((UpdateStmt *) statement)->targetList;
+	if (IsA(statement, InsertStmt) &&
+		((InsertStmt *) statement)->onConflictClause)
+		return ((InsertStmt *) statement)->onConflictClause->targetList;
+	if (IsA(statement, MergeStmt))
+		foreach (cell, ((MergeStmt *) statement)->mergeWhenClauses)
+			if (lfirst_node(MergeWhenClause, cell)->commandType == CMD_UPDATE)
+				targets =
+					list_concat(targets,
+								lfirst_node(MergeWhenClause, cell)->targetList);
+	return targets;
+}
+
+static int
+command_event(CmdType command)
+{
+	return command == CMD_INSERT   ? TRIGGER_TYPE_INSERT
+		   : command == CMD_DELETE ? TRIGGER_TYPE_DELETE
+								   : 0;
+}
+
+static int
+statement_events(Node *statement)
+{
+	int events = statement_assignments(statement) ? TRIGGER_TYPE_UPDATE : 0;
+	ListCell *cell;
+
+	if (IsA(statement, InsertStmt))
+		events |= TRIGGER_TYPE_INSERT;
+	if (IsA(statement, DeleteStmt))
+		events |= TRIGGER_TYPE_DELETE;
+	if (IsA(statement, MergeStmt))
+		foreach (cell, ((MergeStmt *) statement)->mergeWhenClauses)
+			events |=
+				command_event(lfirst_node(MergeWhenClause, cell)->commandType);
+	return events;
+}
+
+static List *
+with_generated(const Rel *table, List *names)
+{
+	List *all = list_copy(names);
+	ListCell *cell;
+
+	foreach (cell, table->attributes)
+	{
+		Attribute *column = lfirst(cell);
+
+		if (column->generated &&
+			strings_overlap(column_names_in(parse_sql(
+								psprintf("SELECT %s", column->generated))),
+							names))
+			all = lappend(all, column->name);
+	}
+	return all;
+}
+
+/* The names of the columns that these SET items change, in the table under rel. */
+List *
+columns_changed(const Rel *rel, List *assigned)
+{
+	List *names = NIL;
+	ListCell *cell;
+
+	foreach (cell, assigned_columns(assigned))
+	{
+		const Attribute *column =
+			attribute_in_table(rel, rel_attribute(rel, lfirst(cell)));
+
+		if (column)
+			names = lappend(names, column->name);
+	}
+	return with_generated(rel_table(rel), names);
+}
+
+/* Rules, and triggers that are about the statement rather than a row. */
+static Refusal *
+check_once_only(const Rel *rel, const Write *write)
+{
+	List *rows = site_catalog(
+		"SELECT 'trigger', tgname FROM pg_trigger t "
+		"WHERE tgrelid = ANY (%s) AND tgenabled IN ('O', 'A') AND tgtype & %d <> 0"
+		"  AND (tgtype & %d = 0 AND tgrelid = %u OR tgoldtable IS NOT NULL OR tgnewtable IS NOT NULL)"
+		"  AND (tgtype & %d <> 0 OR tgattr = '' OR EXISTS ("
+		"    SELECT FROM pg_attribute WHERE attrelid = tgrelid AND attnum = ANY (tgattr)"
+		"      AND attname = ANY (%s))) "
+		"UNION ALL "
+		"SELECT 'rule', rulename FROM pg_rewrite WHERE ev_class = %u AND ev_enabled IN ('O', 'A')"
+		"  AND %d & CASE ev_type WHEN '2' THEN %d WHEN '3' THEN %d WHEN '4' THEN %d END <> 0",
+		rel_family_sql(rel), write->events, TRIGGER_TYPE_ROW, rel->oid,
+		write->events & ~TRIGGER_TYPE_UPDATE,
+		quote_literal_cstr(strings_format(write->changed)), rel->oid,
+		write->events, TRIGGER_TYPE_UPDATE, TRIGGER_TYPE_INSERT,
+		TRIGGER_TYPE_DELETE);
+	char **row = rows ? linitial(rows) : NULL;
+
+	if (!row)
+		return rel->base ? check_once_only(rel->base, write) : NULL;
+	return refuse(
+		HINT_RANGE_FORM,
+		"%s \"%s\" on %s is due once for the statement, and would fire for each range",
+		row[0][0] == 't' ? "statement trigger" : "rule", row[1], rel->name);
+}
+
+static Refusal *check_write(Analysis *analysis, const Write *write,
+							List *above);
+
+/* A row of the query in check_foreign_keys. */
+static Refusal *
+check_foreign_key(Analysis *analysis, const Write *write, char **row,
+				  List *above)
+{
+	bool deleted = write->events & TRIGGER_TYPE_DELETE;
+	bool rekeyed = strings_overlap(strings_parse(row[5]), write->changed);
+	bool circular = strings_contain(above, row[1]);
+	bool inserted = (write->events & TRIGGER_TYPE_INSERT) && circular;
+	Write next = {0};
+
+	if (circular && (deleted || rekeyed || inserted) && !analysis->independent)
+		return refuse(
+			HINT_INDEPENDENT,
+			"foreign key \"%s\" ties rows of %s to each other, across ranges",
+			row[0], row[1]);
+
+	if (deleted && row[2][0] == FKCONSTR_ACTION_CASCADE)
+		next.events |= TRIGGER_TYPE_DELETE;
+	if ((deleted && strchr("nd", row[2][0])) ||
+		(rekeyed && strchr("cnd", row[3][0])))
+		next.events |= TRIGGER_TYPE_UPDATE;
+	if (circular || !next.events)
+		return NULL;
+
+	next.rel = rel_describe(row[1], false);
+	if (next.events & TRIGGER_TYPE_UPDATE)
+		next.changed = with_generated(next.rel, strings_parse(row[4]));
+	return check_write(analysis, &next, above);
+}
+
+static Refusal *
+check_foreign_keys(Analysis *analysis, const Write *write, List *above)
+{
+	char *family = rel_family_sql(rel_table(write->rel));
+	Refusal *refusal = NULL;
+	ListCell *cell;
+
+	/* The copies that partitions have are told apart only by their own side. */
+	foreach (
+		cell,
+		site_catalog(
+			"SELECT DISTINCT ON (conrelid, conkey) conname, conrelid::regclass, confdeltype, confupdtype,"
+			"  ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = conrelid AND attnum = ANY (conkey)),"
+			"  ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = confrelid AND attnum = ANY (confkey)) "
+			"FROM pg_constraint WHERE contype = 'f' AND confrelid = ANY (%s) ORDER BY conrelid, conkey, oid",
+			family))
+		if (!refusal)
+			refusal = check_foreign_key(analysis, write, lfirst(cell), above);
+	return refusal;
+}
+
+/* "above" has the tables whose change leads to this one. */
+static Refusal *
+check_write(Analysis *analysis, const Write *write, List *above)
+{
+	const Rel *table = rel_table(write->rel);
+	Refusal *refusal = check_once_only(write->rel, write);
+
+	analysis->written = list_concat(analysis->written, table->family);
+	return refusal ? refusal
+				   : check_foreign_keys(analysis, write,
+										list_concat_copy(above, table->family));
+}
+
+/* As in SET position = position + 1. */
+static bool
+is_shift(const ResTarget *target)
+{
+	A_Expr *sum = (A_Expr *) target->val;
+
+	return IsA(sum, A_Expr) && sum->kind == AEXPR_OP &&
+		   strchr("+-*", strVal(llast(sum->name))[0]) &&
+		   strings_contain(column_names_in(target->val), target->name);
+}
+
+/* One range may need a value that a row of another has yet to give up. */
+static Refusal *
+check_unique(const Reference *target)
+{
+	List *changed =
+		columns_changed(target->rel, statement_assignments(target->writer));
+	List *shifts = NIL;
+	ListCell *cell;
+
+	foreach (cell, statement_assignments(target->writer))
+		if (is_shift(lfirst(cell)))
+			shifts = lappend(shifts, lfirst(cell));
+
+	foreach (cell, rel_table(target->rel)->indexes)
+	{
+		RelIndex *index = lfirst(cell);
+
+		if (index->unique &&
+			strings_overlap(index->columns,
+							index->deferrable
+								? changed
+								: columns_changed(target->rel, shifts)))
+			return refuse(
+				HINT_INDEPENDENT,
+				"constraint \"%s\" may hold only when all ranges have run",
+				index->name);
+	}
+	return NULL;
+}
+
+static Refusal *
+check_target(Analysis *analysis, const Reference *target)
+{
+	Write write = {target->rel, statement_events(target->writer),
+				   columns_changed(target->rel,
+								   statement_assignments(target->writer))};
+	const Rel *table = rel_table(target->rel);
+
+	if (table->query)
+		return refuse(HINT_RANGE_FORM,
+					  "view %s does not show the rows of one table",
+					  table->name);
+	if (strings_overlap(table->family, analysis->written) &&
+		!analysis->independent)
+		return refuse(HINT_INDEPENDENT, "it writes to %s twice", table->name);
+	return check_write(analysis, &write, NIL);
+}
+
+/* What stands in the way whatever the key.  Notes the tables written and read. */
+Refusal *
+check_effects(Analysis *analysis)
+{
+	Refusal *refusal = NULL;
+	ListCell *cell;
+
+	foreach (cell, analysis->survey->writes)
+		if (!refusal)
+			refusal = check_target(analysis, lfirst(cell));
+
+	foreach (cell, refusal ? NIL : analysis->survey->references)
+	{
+		Reference *reference = lfirst(cell);
+
+		if (reference->writer || !reference->rel || reference->rel->query)
+			continue;
+		if (strings_overlap(reference->rel->family, analysis->written) &&
+			!analysis->independent)
+			return refuse(
+				HINT_INDEPENDENT,
+				"it reads %s, which it also changes, so a range would see the work of others",
+				reference->rel->name);
+		analysis->read = list_concat(analysis->read, reference->rel->family);
+	}
+	return refusal;
+}
+
+/* Apart from check_effects, so that a changed key is reported as that. */
+Refusal *
+check_constraints(const Analysis *analysis)
+{
+	Refusal *refusal = NULL;
+	ListCell *cell;
+
+	foreach (cell, analysis->survey->writes)
+		if (!refusal)
+			refusal = check_unique(lfirst(cell));
+	return refusal;
+}
+
+/*
+ * These columns of the target hold the key, and a row trigger could change them.
+ * The statement itself can return the new rows to be checked, unless it is a MERGE
+ * or inside WITH; then the trigger's source must plainly leave them alone.
+ */
+Refusal *
+check_key_triggers(Analysis *analysis, const Reference *target, List *columns)
+{
+	bool can_guard = target->writer == analysis->survey->statement &&
+					 !IsA(target->writer, MergeStmt);
+	List *names = NIL;
+	ListCell *cell;
+
+	foreach (cell, columns)
+		names =
+			lappend(names,
+					attribute_in_table(target->rel,
+									   rel_attribute(target->rel, lfirst(cell)))
+						->name);
+
+	foreach (
+		cell,
+		site_catalog(
+			"SELECT tgname, lanname = 'plpgsql' AND prosrc !~* '\\mnew\"?\\s*:?=|\\minto\\s+(strict\\s+)?\"?new\\M(?!\"?\\.)|"
+			"\\mreturn\\s+(?!(new|old|null)\\s*;)' AND NOT EXISTS ("
+			"  SELECT FROM unnest(%s::text[]) c WHERE prosrc ~* ('\\mnew\"?\\s*\\.\\s*\"?' ||"
+			"    regexp_replace(c, '\\W', '.', 'g') || '\"?\\s*:?=') OR prosrc ~* ('\\minto\\s[^;(]*\\mnew\"?\\.\"?' ||"
+			"    regexp_replace(c, '\\W', '.', 'g'))) "
+			"FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid JOIN pg_language l ON l.oid = prolang "
+			"WHERE tgrelid = ANY (%s) AND tgenabled <> 'D' AND tgtype & %d = %d AND tgtype & %d <> 0",
+			quote_literal_cstr(strings_format(names)),
+			rel_family_sql(rel_table(target->rel)),
+			TRIGGER_TYPE_ROW | TRIGGER_TYPE_BEFORE,
+			TRIGGER_TYPE_ROW | TRIGGER_TYPE_BEFORE,
+			statement_events(target->writer) & ~TRIGGER_TYPE_DELETE))
+	{
+		char **row = lfirst(cell);
+
+		if (!can_guard && !is_true(row[1]))
+			return refuse(
+				HINT_RANGE_FORM,
+				"trigger \"%s\" might change the key, which cannot be checked in this form of statement",
+				row[0]);
+		if (can_guard)
+			analysis->guarded = columns;
+	}
+	return NULL;
+}

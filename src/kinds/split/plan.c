@@ -1,0 +1,282 @@
+/*
+ * plan.c
+ *		Dividing a table into its first ranges.
+ *
+ * Bounds come from a sample of blocks, whose size is limited, so a huge table takes
+ * no longer to plan than a large one.  The ranges need only be about right: workers
+ * cut those that turn out too large.
+ */
+#include "postgres.h"
+
+#include <math.h>
+
+#include "catalog/pg_class.h"
+#include "utils/builtins.h"
+#include "utils/jsonb.h"
+
+#include "engine/engine.h"
+#include "kinds/split/plan.h"
+#include "kinds/split/site.h"
+
+/* In the planner's units, each about ten microseconds */
+#define ROW_WRITE_COST 0.5 /* which it does not count */
+#define RANGE_COST 30000
+#define FIRST_RANGE_COST 16
+#define NEGLIGIBLE_COST 1000
+
+#define RANGE_BYTES (64.0 * 1024 * 1024)
+#define MAX_RANGES 256
+#define MAX_MARKS 64 /* of a range */
+
+#define MIN_SAMPLE_BLOCKS 256
+#define MAX_SAMPLE_BLOCKS 2048
+#define SAMPLE_BLOCKS_PER_RANGE 16
+#define SAMPLE_ROWS_PER_BLOCK 8
+#define MAX_QUANTILES 2048
+
+typedef struct Sample
+{
+	List *keys;		/* distinct Bounds, in order */
+	double *before; /* for each, the rows of the table below it */
+	double rows;	/* with no NULL in their key */
+} Sample;
+
+typedef struct Estimate
+{
+	double cost;
+	double rows;
+} Estimate;
+
+static double
+plan_number(Datum plan, const char *path)
+{
+	Datum empty = DirectFunctionCall1(jsonb_in, CStringGetDatum("{}"));
+	Datum found =
+		DirectFunctionCall4(jsonb_path_query_array, plan,
+							DirectFunctionCall1(jsonpath_in,
+												CStringGetDatum(path)),
+							empty, BoolGetDatum(true));
+
+	/* "[]" gives 0. */
+	return strtod(DatumGetCString(DirectFunctionCall1(jsonb_out, found)) + 1,
+				  NULL);
+}
+
+/* The rows that a statement reads or writes, and what the planner thinks it costs. */
+static Estimate
+estimate(const char *sql, bool writes)
+{
+	Datum plan =
+		DirectFunctionCall1(jsonb_in,
+							CStringGetDatum(site_value(
+								psprintf("EXPLAIN (FORMAT JSON) %s", sql))));
+
+	return (Estimate){
+		plan_number(plan, "$[0].Plan.\"Total Cost\""),
+		plan_number(
+			plan,
+			writes
+				? "$[0].Plan.Plans ? (@.\"Parent Relationship\" == \"Outer\").\"Plan Rows\""
+				: "$[0].Plan.\"Plan Rows\"")};
+}
+
+/* Takes so much of the blocks, and of those blocks' rows. */
+static Sample
+sample_take(const Recipe *recipe, double of_blocks, double of_rows,
+			int quantiles)
+{
+	int width = recipe_width(recipe);
+	char *columns = strings_join(recipe->columns, ", ");
+	List *names = NIL;
+	Sample sample = {0};
+	List *rows;
+
+	for (int i = 0; i < width; i++)
+		names = lappend(names, psprintf("k%d", i));
+
+	/* Of equal keys, the first has its rank for a row number. */
+	rows = site_query(psprintf(
+		"SELECT DISTINCT ON (r) %s, r, total FROM ("
+		"  SELECT %s, pg_catalog.rank() OVER w, pg_catalog.row_number() OVER w, pg_catalog.count(*) OVER ()"
+		"  FROM %s %s WHERE %s AND pg_catalog.random() OPERATOR(pg_catalog.<) %g::pg_catalog.float8"
+		"  WINDOW w AS (ORDER BY %s)) s (%s, r, n, total) "
+		"WHERE pg_catalog.int8lt(pg_catalog.int8mod(pg_catalog.int8mul(pg_catalog.int8mi(n, 1), %d), total), %d) ORDER BY r",
+		strings_join(names, ", "), columns, recipe->relation,
+		of_blocks < 1
+			? psprintf("TABLESAMPLE pg_catalog.system (%g)", 100 * of_blocks)
+			: "",
+		range_condition(recipe, &(Range){0}, recipe->columns), of_rows, columns,
+		strings_join(names, ", "), quantiles, quantiles));
+
+	sample.before = palloc(list_length(rows) * sizeof(double));
+	for (int i = 0; i < list_length(rows); i++)
+	{
+		char **row = list_nth(rows, i);
+
+		sample.keys = lappend(sample.keys, row);
+		sample.before[i] = (strtod(row[width], NULL) - 1) / of_blocks / of_rows;
+		sample.rows = strtod(row[width + 1], NULL) / of_blocks / of_rows;
+	}
+	return sample;
+}
+
+/* The same columns of the table under a simple view, if they may be read there. */
+static const Recipe *
+recipe_to_sample(const Recipe *recipe, const SplitKey *key)
+{
+	SplitKey base = {rel_table(key->rel), NIL, false};
+	ListCell *cell;
+
+	foreach (cell, key->attributes)
+		base.attributes =
+			lappend(base.attributes,
+					unconstify(Attribute *,
+							   attribute_in_table(key->rel, lfirst(cell))));
+
+	if (base.rel->query || base.rel->kind == RELKIND_FOREIGN_TABLE ||
+		list_member_ptr(base.attributes, NULL))
+		return NULL;
+	if (base.rel == key->rel)
+		return recipe;
+	return is_true(site_value(psprintf(
+			   "SELECT pg_catalog.has_table_privilege(%u::pg_catalog.oid, 'SELECT')",
+			   base.rel->oid)))
+			   ? recipe_for_key(&base)
+			   : NULL;
+}
+
+/*
+ * Keys in one block are often neighbours, so a sample tells no more than one bound
+ * for each block.  Blocks may be empty, too: then it takes a larger one.
+ */
+static Sample
+sample_table(const Recipe *recipe, const SplitKey *key, double rows, int ranges)
+{
+	const Recipe *sampled = recipe_to_sample(recipe, key);
+	double all = Max(1, rel_table(key->rel)->blocks);
+	double blocks =
+		Min(Max(ranges * SAMPLE_BLOCKS_PER_RANGE, MIN_SAMPLE_BLOCKS),
+			MAX_SAMPLE_BLOCKS);
+	int quantiles = (int) blocks;
+	double of_rows = Min(1, SAMPLE_ROWS_PER_BLOCK * all / Max(1, rows));
+
+	if (!sampled)
+		return sample_take(recipe, 1,
+						   Min(1, MAX_QUANTILES * SAMPLE_ROWS_PER_BLOCK * 16 /
+									  Max(1, rows)),
+						   MAX_QUANTILES);
+
+	while (blocks < all)
+	{
+		Sample sample = sample_take(sampled, blocks / all, of_rows, quantiles);
+
+		if (list_length(sample.keys) >= quantiles / 8 ||
+			sample.rows * blocks / all * of_rows >= quantiles)
+			return sample;
+		blocks *= 8;
+		of_rows = Min(1, of_rows * 8);
+	}
+	return sample_take(sampled, 1, 1, MAX_QUANTILES);
+}
+
+static List *
+marks_thin(List *marks)
+{
+	int stride = list_length(marks) / MAX_MARKS + 1;
+	List *kept = NIL;
+
+	for (int i = stride - 1; i < list_length(marks); i += stride)
+		kept = lappend(kept, list_nth(marks, i));
+	return kept;
+}
+
+/* Ranges of about so many rows each. */
+static List *
+sample_divide(const Sample *sample, double size)
+{
+	Range *range = range_make(NULL, NULL, 0);
+	List *ranges = list_make1(range);
+	double start = 0;
+
+	for (int i = 1; i < list_length(sample->keys); i++)
+	{
+		Bound key = list_nth(sample->keys, i);
+
+		if (sample->before[i] < size * (floor(start / size + 0.5) + 1) - 0.5)
+		{
+			range->marks = lappend(range->marks, key);
+			continue;
+		}
+		*range = (Range){range->low, key, false, sample->before[i] - start,
+						 marks_thin(range->marks)};
+		start = sample->before[i];
+		range = range_make(key, NULL, 0);
+		ranges = lappend(ranges, range);
+	}
+	range->rows = sample->rows - start;
+	range->marks = marks_thin(range->marks);
+	return ranges;
+}
+
+/*
+ * What a task costs however small its range: a scan for want of an index, another
+ * table to hash, a subquery to run.  Ranges are kept large enough to outweigh it.
+ */
+static double
+plan_least_rows(const Recipe *recipe, const Sample *sample, double cost)
+{
+	Bound middle = sample->keys
+					   ? list_nth(sample->keys, list_length(sample->keys) / 2)
+					   : NULL;
+	double fixed;
+
+	if (!middle || !recipe->pieces)
+		return 1;
+	fixed =
+		estimate(range_statement(recipe, range_make(middle, middle, 0)), true)
+			.cost -
+		NEGLIGIBLE_COST;
+	return Max(1, sample->rows * Min(2 * fixed / cost, 1.0 / engine_cores()));
+}
+
+/* Sets the recipe's sizes too. */
+List *
+plan_ranges(Recipe *recipe, const SplitKey *key)
+{
+	int few = 2 * engine_cores();
+	Estimate table =
+		estimate(psprintf("SELECT FROM %s", recipe->relation), false);
+	Estimate work = recipe->pieces
+						? estimate(range_statement(recipe, &(Range){0}), true)
+						: table;
+	double cost = Max(1, work.cost + ROW_WRITE_COST * work.rows);
+	double toasted =
+		rel_table(key->rel)->bytes - rel_table(key->rel)->blocks * BLCKSZ;
+	double count = recipe->chunk_rows > 0 ? table.rows / recipe->chunk_rows
+				   : key->indexed
+					   ? Max(few, Max(cost / RANGE_COST, toasted / RANGE_BYTES))
+					   : few;
+	Sample sample =
+		sample_table(recipe, key, table.rows, (int) Min(count, MAX_RANGES));
+	double size = recipe->chunk_rows;
+	List *ranges;
+
+	if (size == 0)
+	{
+		recipe->first_rows = Max(1, sample.rows * FIRST_RANGE_COST / cost);
+		recipe->least_rows = key->indexed
+								 ? plan_least_rows(recipe, &sample, cost)
+								 : Max(1, sample.rows / few);
+		size = Max(recipe->least_rows, sample.rows / Min(count, MAX_RANGES));
+	}
+	ranges = sample_divide(&sample, size);
+
+	for (int i = 0; i < recipe_width(recipe) && !recipe->last_key; i++)
+		if (recipe_has_trait(recipe, i, TRAIT_NULLABLE))
+		{
+			ranges = lappend(ranges, range_make(NULL, NULL, 0));
+			((Range *) llast(ranges))->nulls = true;
+			break;
+		}
+	return ranges;
+}

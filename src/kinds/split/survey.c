@@ -1,0 +1,303 @@
+/*
+ * survey.c
+ *		All that a statement names and contains, through views and policies.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "nodes/nodeFuncs.h"
+
+#include "kinds/split/site.h"
+#include "kinds/split/survey.h"
+#include "kinds/split/syntax.h"
+
+typedef struct Walk
+{
+	Survey *survey;
+	List *ctes;	   /* in scope, the innermost first */
+	List *parts;   /* that we are inside */
+	List *entered; /* names of the tables whose policies we are inside */
+	bool
+		one_row; /* the query at hand is asked for one row, or whether it has any */
+} Walk;
+
+static bool walk_node(Node *node, Walk *walk);
+
+Refusal *
+refuse(const char *hint, const char *format, ...)
+{
+	Refusal *refusal = palloc(sizeof(Refusal));
+	char cause[1000];
+	va_list arguments;
+
+	/* Names are short, so this is never cut. */
+	va_start(arguments, format);
+	vsnprintf(cause, sizeof(cause), format, arguments);
+	va_end(arguments);
+	*refusal = (Refusal){pstrdup(cause), hint};
+	return refusal;
+}
+
+static void
+walk_mark_unstable(Walk *walk, char *why)
+{
+	ListCell *cell;
+
+	foreach (cell, walk->parts)
+		((Part *) lfirst(cell))->unstable = why;
+}
+
+/* With no Rel, we cannot tell what columns the alias brings. */
+static void
+walk_declare(Walk *walk, char *alias, const Rel *rel)
+{
+	ListCell *cell;
+
+	foreach (cell, walk->parts)
+	{
+		Part *part = lfirst(cell);
+
+		part->aliases = lappend(part->aliases, alias ? alias : "");
+		part->more_columns |= !rel;
+		for (int i = 0; rel && i < list_length(rel->attributes); i++)
+			part->columns =
+				lappend(part->columns,
+						((Attribute *) list_nth(rel->attributes, i))->name);
+	}
+}
+
+/* Returns the state for walking inside it. */
+static Walk
+walk_enter(const Walk *walk, void *node)
+{
+	Walk inner = *walk;
+	Part *part = palloc0(sizeof(Part));
+
+	part->node = node;
+	walk->survey->parts = lappend(walk->survey->parts, part);
+	inner.parts = lappend(list_copy(walk->parts), part);
+	inner.one_row = false;
+	return inner;
+}
+
+static void
+walk_rel(Walk *walk, Reference *reference)
+{
+	Rel *rel = reference->rel;
+	Walk inner = *walk;
+	ListCell *cell;
+
+	/* What a view is made of is written with it, and not read besides. */
+	if (rel->query)
+		inner = walk_enter(walk, reference->name);
+	inner.ctes = NIL;
+	if (rel->query && reference->writer && rel->base)
+	{
+		walk_node((Node *) castNode(SelectStmt, rel->query)->targetList,
+				  &inner);
+		walk_node(castNode(SelectStmt, rel->query)->whereClause, &inner);
+		walk_rel(&inner, &(Reference){reference->name, NULL, rel->base,
+									  reference->writer});
+	}
+	else
+		walk_node(rel->query, &inner);
+
+	if (strings_contain(walk->entered, rel->name))
+		return;
+	inner.entered = lappend(list_copy(walk->entered), rel->name);
+	foreach (cell, rel->policies)
+		walk_node(parse_sql(psprintf("SELECT %s", (char *) lfirst(cell))),
+				  &inner);
+}
+
+static void
+walk_name(Walk *walk, RangeVar *name, Node *writer)
+{
+	Survey *survey = walk->survey;
+	Reference *reference = palloc0(sizeof(Reference));
+	ListCell *cell;
+
+	reference->name = name;
+	reference->writer = writer;
+	foreach (cell, name->schemaname || writer ? NIL : walk->ctes)
+		if (!reference->cte &&
+			strcmp(lfirst_node(CommonTableExpr, cell)->ctename,
+				   name->relname) == 0)
+			reference->cte = lfirst(cell);
+
+	survey->references = lappend(survey->references, reference);
+	if (writer)
+		survey->writes = lappend(survey->writes, reference);
+	if (reference->cte)
+		reference->cte->cterefcount++;
+	else
+		reference->rel = rel_of(name);
+
+	walk_declare(walk, range_alias(name),
+				 name->alias && name->alias->colnames ? NULL : reference->rel);
+	if (reference->rel)
+		walk_rel(walk, reference);
+}
+
+/* A CTE sees those before it, or with RECURSIVE all. */
+static void
+walk_with(Walk *walk, WithClause *with)
+{
+	ListCell *cell;
+
+	if (with->recursive)
+		walk->ctes = list_concat_copy(with->ctes, walk->ctes);
+	foreach (cell, with->ctes)
+	{
+		Walk inner = walk_enter(walk, lfirst(cell));
+
+		walk_node(lfirst_node(CommonTableExpr, cell)->ctequery, &inner);
+		walk->ctes = lcons(lfirst(cell), list_copy(walk->ctes));
+	}
+}
+
+static void
+walk_statement(Node *node, const Clauses *clauses, Walk *outer)
+{
+	SelectStmt *query = (SelectStmt *) node;
+	Walk walk = *outer;
+
+	if (IsA(node, SelectStmt) && (query->limitCount || query->limitOffset) &&
+		!query->sortClause && !walk.one_row)
+		walk_mark_unstable(&walk, "has a LIMIT or OFFSET without ORDER BY");
+	walk.one_row = false;
+
+	if (clauses->with)
+		walk_with(&walk, clauses->with);
+	if (clauses->target)
+		walk_name(&walk, clauses->target, node);
+	raw_expression_tree_walker(node, walk_node, &walk);
+}
+
+static void
+walk_function(Walk *walk, List *name, bool is_operator)
+{
+	walk->survey->draws_number |= strcmp(strVal(llast(name)), "nextval") == 0;
+	if (walk->parts && (function_traits(name, is_operator) & FUNCTION_VOLATILE))
+		walk_mark_unstable(walk, psprintf("uses volatile %s %s",
+										  is_operator ? "operator" : "function",
+										  strVal(llast(name))));
+}
+
+static void
+walk_part(Node *node, Alias *alias, Walk *walk)
+{
+	Walk inner;
+
+	walk_declare(walk, alias ? alias->aliasname : NULL, NULL);
+	inner = walk_enter(walk, node);
+	if (IsA(node, RangeTableSample) && !((RangeTableSample *) node)->repeatable)
+		walk_mark_unstable(&inner, "takes a sample without REPEATABLE");
+	raw_expression_tree_walker(node, walk_node, &inner);
+}
+
+static void
+walk_sublink(SubLink *link, Walk *walk)
+{
+	Walk inner = walk_enter(walk, link);
+
+	inner.one_row = link->subLinkType == EXISTS_SUBLINK ||
+					link->subLinkType == EXPR_SUBLINK ||
+					link->subLinkType == MULTIEXPR_SUBLINK;
+	walk_node(link->testexpr, walk);
+	walk_node(link->subselect, &inner);
+}
+
+static void
+walk_note(Node *node, Walk *walk)
+{
+	ListCell *cell;
+
+	foreach (cell, walk->parts)
+	{
+		Part *part = lfirst(cell);
+
+		if (IsA(node, ColumnRef))
+			part->uses = lappend(part->uses, node);
+		else if (IsA(node, ResTarget) && ((ResTarget *) node)->name)
+			part->columns = lappend(part->columns, ((ResTarget *) node)->name);
+	}
+}
+
+static bool
+walk_node(Node *node, Walk *walk)
+{
+	Clauses clauses;
+
+	CHECK_FOR_INTERRUPTS();
+	if (!node || IsA(node, WithClause) || IsA(node, LockingClause))
+		return false;
+
+	if (clauses_of(node, &clauses))
+		walk_statement(node, &clauses, walk);
+	else if (IsA(node, RangeVar))
+	{
+		if (!survey_reference(walk->survey, (RangeVar *) node))
+			walk_name(walk, (RangeVar *) node, NULL);
+	}
+	else if (IsA(node, SubLink))
+		walk_sublink((SubLink *) node, walk);
+	else if (IsA(node, RangeSubselect))
+		walk_part(node, ((RangeSubselect *) node)->alias, walk);
+	else if (IsA(node, RangeFunction))
+		walk_part(node, ((RangeFunction *) node)->alias, walk);
+	else if (IsA(node, RangeTableSample))
+		walk_part(node, NULL, walk);
+	else
+	{
+		if (IsA(node, FuncCall))
+			walk_function(walk, ((FuncCall *) node)->funcname, false);
+		else if (IsA(node, A_Expr) && ((A_Expr *) node)->kind == AEXPR_OP)
+			walk_function(walk, ((A_Expr *) node)->name, true);
+		walk_note(node, walk);
+		raw_expression_tree_walker(node, walk_node, walk);
+	}
+	return false;
+}
+
+Survey *
+survey_statement(Node *statement)
+{
+	Walk walk = {.survey = palloc0(sizeof(Survey))};
+
+	walk.survey->statement = statement;
+	walk_node(statement, &walk);
+	return walk.survey;
+}
+
+Reference *
+survey_reference(const Survey *survey, const RangeVar *name)
+{
+	ListCell *cell;
+
+	foreach (cell, survey->references)
+		if (((Reference *) lfirst(cell))->name == name)
+			return lfirst(cell);
+	return NULL;
+}
+
+/* Does it certainly use a column of a query around it, and so run for each row? */
+bool
+part_is_correlated(const Part *part)
+{
+	ListCell *cell;
+
+	foreach (cell, part->uses)
+	{
+		char *qualifier = column_qualifier(lfirst(cell));
+		char *name = column_name(lfirst(cell));
+
+		if (qualifier ? !strings_contain(part->aliases, qualifier) &&
+							!strings_contain(part->aliases, "")
+					  : name && !part->more_columns &&
+							!strings_contain(part->columns, name) &&
+							!strings_contain(part->aliases, name))
+			return true;
+	}
+	return false;
+}

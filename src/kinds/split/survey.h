@@ -1,0 +1,58 @@
+/*
+ * survey.h
+ *		All that a statement names and contains, through views and policies.
+ */
+#ifndef FANOUT_SPLIT_SURVEY_H
+#define FANOUT_SPLIT_SURVEY_H
+
+#include "kinds/split/catalog.h"
+
+/* Why a statement cannot be split.  A NULL pointer to one is no objection. */
+typedef struct Refusal
+{
+	char *cause;
+	const char *hint;
+} Refusal;
+
+#define HINT_RANGE_FORM                                                        \
+	"Write the statement for one range, with $1 and $2 as its first and last " \
+	"key."
+#define HINT_INDEPENDENT                                                       \
+	"If no range can affect another, say so with independent => true."
+
+/* A name in FROM, or the target of a statement. */
+typedef struct Reference
+{
+	RangeVar *name;
+	CommonTableExpr *cte; /* or else */
+	Rel *rel;
+	Node *writer; /* the statement that it is the target of, or NULL */
+} Reference;
+
+/* Something that a statement evaluates apart from its rows, perhaps just once. */
+typedef struct Part
+{
+	Node *node;		   /* a subquery, a CTE, a function in FROM, a view */
+	char *unstable;	   /* why two evaluations may differ, or NULL */
+	List *uses;		   /* the ColumnRefs in it */
+	List *aliases;	   /* the names that its own FROM clauses bring ... */
+	List *columns;	   /* ... and their columns, */
+	bool more_columns; /* unless there are some that we do not know */
+} Part;
+
+typedef struct Survey
+{
+	Node *statement;
+	List *references;
+	List *parts;
+	List *writes;	   /* the References that are targets */
+	bool draws_number; /* it calls nextval */
+} Survey;
+
+extern Refusal *refuse(const char *hint, const char *format, ...)
+	pg_attribute_printf(2, 3);
+extern Survey *survey_statement(Node *statement);
+extern Reference *survey_reference(const Survey *survey, const RangeVar *name);
+extern bool part_is_correlated(const Part *part);
+
+#endif

@@ -1,0 +1,135 @@
+/*
+ * syntax.c
+ *		Small questions about raw parse trees.
+ */
+#include "postgres.h"
+
+#include "nodes/nodeFuncs.h"
+#include "parser/parser.h"
+
+#include "kinds/split/syntax.h"
+
+/* Of one statement that the server wrote, or has accepted. */
+Node *
+parse_sql(const char *text)
+{
+	return linitial_node(RawStmt, raw_parser(text, RAW_PARSE_DEFAULT))->stmt;
+}
+
+/* Returns false if the node is no statement. */
+bool
+clauses_of(Node *node, Clauses *clauses)
+{
+	SelectStmt *query = (SelectStmt *) node;
+	UpdateStmt *update = (UpdateStmt *) node;
+	DeleteStmt *delete = (DeleteStmt *) node;
+	InsertStmt *insert = (InsertStmt *) node;
+	MergeStmt *merge = (MergeStmt *) node;
+
+	if (IsA(node, SelectStmt))
+		*clauses = (Clauses){NULL, query->fromClause, query->whereClause,
+							 query->targetList, query->withClause};
+	else if (IsA(node, UpdateStmt))
+		*clauses =
+			(Clauses){update->relation, update->fromClause, update->whereClause,
+					  update->returningList, update->withClause};
+	else if (IsA(node, DeleteStmt))
+		*clauses = (Clauses){delete->relation, delete->usingClause,
+							 delete->whereClause, delete->returningList,
+							 delete->withClause};
+	else if (IsA(node, InsertStmt))
+		*clauses = (Clauses){insert->relation, NIL, NULL, insert->returningList,
+							 insert->withClause};
+	else if (IsA(node, MergeStmt))
+		*clauses = (Clauses){merge->relation, list_make1(merge->sourceRelation),
+							 merge->joinCondition, NIL, merge->withClause};
+	else
+		return false;
+	return true;
+}
+
+/* Returns NULL for anything but a plain column. */
+char *
+column_name(const Node *node)
+{
+	if (!node || !IsA(node, ColumnRef) ||
+		!IsA(llast(((ColumnRef *) node)->fields), String))
+		return NULL;
+	return strVal(llast(((ColumnRef *) node)->fields));
+}
+
+/* The "t" of t.column or t.*, or NULL. */
+char *
+column_qualifier(const Node *node)
+{
+	List *fields = castNode(ColumnRef, node)->fields;
+
+	return list_length(fields) > 1
+			   ? strVal(list_nth(fields, list_length(fields) - 2))
+			   : NULL;
+}
+
+static bool
+collect_column_names(Node *node, List **names)
+{
+	if (column_name(node))
+		*names = lappend(*names, column_name(node));
+	return raw_expression_tree_walker(node, collect_column_names, names);
+}
+
+List *
+column_names_in(Node *expression)
+{
+	List *names = NIL;
+
+	collect_column_names(expression, &names);
+	return names;
+}
+
+/* The conditions that must all hold. */
+List *
+conjuncts(Node *condition)
+{
+	List *all = NIL;
+	ListCell *cell;
+
+	if (!condition)
+		return NIL;
+	if (!IsA(condition, BoolExpr) ||
+		((BoolExpr *) condition)->boolop != AND_EXPR)
+		return list_make1(condition);
+	foreach (cell, ((BoolExpr *) condition)->args)
+		all = list_concat(all, conjuncts(lfirst(cell)));
+	return all;
+}
+
+bool
+is_equality(Node *node, Node **left, Node **right)
+{
+	A_Expr *comparison = (A_Expr *) node;
+
+	if (!IsA(node, A_Expr) || comparison->kind != AEXPR_OP ||
+		strcmp(strVal(llast(comparison->name)), "=") != 0)
+		return false;
+	*left = comparison->lexpr;
+	*right = comparison->rexpr;
+	return true;
+}
+
+char *
+range_alias(const RangeVar *name)
+{
+	return name->alias ? name->alias->aliasname : name->relname;
+}
+
+/* The names in a SET list, or in the column list of an INSERT. */
+List *
+assigned_columns(List *targets)
+{
+	List *names = NIL;
+	ListCell *cell;
+
+	foreach (cell, targets)
+		names = lappend(names, lfirst_node(ResTarget, cell)->name);
+	return names;
+}

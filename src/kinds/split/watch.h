@@ -1,0 +1,17 @@
+/*
+ * watch.h
+ *		Watching a range's statement for what the catalogs could not show.
+ */
+#ifndef FANOUT_SPLIT_WATCH_H
+#define FANOUT_SPLIT_WATCH_H
+
+#include "tcop/dest.h"
+
+#include "kinds/split/recipe.h"
+
+extern void watch_begin(const Recipe *recipe);
+extern void watch_statement(const Recipe *recipe);
+extern DestReceiver *watch_new_rows(void);
+extern void watch_end(void);
+
+#endif
