@@ -277,3 +277,13 @@ def test_drop_job_takes_the_runs_steps(db):
     until(lambda: not gate.held(), "the step to stop")
     assert db.rows("TABLE fanout.run_steps") == []
     assert len(db.rows("TABLE fanout.steps")) == 4
+
+
+def test_many_failures_do_not_stop_other_steps(db):
+    define(db, {n: [] for n in upto(120)})
+    add(db, 121, upto(120), run_if="failed")
+    db.break_keys(*upto(120))
+    job = ended(db, start(db, workers=1))
+    assert (db.done(), counts(db, job)) == ([121], (121, 1, 120, 0, 0))
+
+

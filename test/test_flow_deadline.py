@@ -39,7 +39,6 @@ def test_late_steps_are_rolled_back_and_named(db):
     assert (db.done(), states(db, job)[6]) == (upto(5), "skipped")
 
 
-@pytest.mark.xfail(strict=True, reason="the other's follower stays blocked")
 def test_skip_one_of_two_late_steps(db):
     define(db, {1: [], 2: [], 3: [1], 4: [2]})
     gate = db.gate()

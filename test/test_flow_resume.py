@@ -53,7 +53,6 @@ def test_retry_one_of_two_failed_steps(db):
     assert db.done() == upto(5)
 
 
-@pytest.mark.xfail(strict=True, reason="retry revises every failed step")
 def test_retry_of_one_step_leaves_a_corrected_one_alone(db):
     define(db, {1: [], 2: []})
     job = failed_run(db, 1, 2)
@@ -205,7 +204,6 @@ def test_skip_leaves_the_followers_skipped(db):
     assert (db.done(), counts(db, job)) == ([1, 3, 5], (5, 3, 0, 2, 0))
 
 
-@pytest.mark.xfail(strict=True, reason="resume ignores a reopened job")
 def test_resume_right_after_skip(db):
     define(db, {1: [], 2: []})
     job = failed_run(db, 1, 2)

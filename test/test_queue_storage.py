@@ -185,7 +185,8 @@ def test_wait_covers_a_prepared_transaction_with_many_queues(db):
     job = create(db)
     db.run("SELECT fanout.create_queue('q' || n, 'SELECT', '{}') "
            "FROM generate_series(1, 16) n")
-    db.run("BEGIN; SELECT fanout.enqueue('q' || n) FROM generate_series(1, 16) n;"
+    db.run("BEGIN; SELECT fanout.enqueue('q' || n) "
+           "FROM generate_series(1, 16) n;"
            "SELECT fanout.enqueue('q', 1); PREPARE TRANSACTION 'held'")
     db.run("COMMIT PREPARED 'held'")
     db.wait(job)

@@ -161,6 +161,10 @@ fanout_resume(PG_FUNCTION_ARGS)
 		kind_of(job)->resume(job);
 	if (job->state == JOB_SUCCEEDED)
 		refuse_state("resume", job, NULL);
+	/* A skip may just have made it active. */
+	if (job_is_active(job) && !job_is_open(job) &&
+		task_count(job, TASK_FAILED) > 0)
+		lifecycle_rerun(job, 0, NULL, false);
 	lifecycle_resume(job);
 	revive_parent_task(job);
 	PG_RETURN_VOID();

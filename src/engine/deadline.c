@@ -11,6 +11,7 @@
 
 #include "engine/crew.h"
 #include "engine/deadline.h"
+#include "engine/kind.h"
 #include "engine/lifecycle.h"
 #include "errcodes.h"
 
@@ -64,7 +65,6 @@ late_name(Late *late, const Task *task)
 						 label);
 }
 
-/* It has not ended in the usual way, so its kind is not told. */
 static bool
 late_fail(const Job *job, Task *task, void *arg)
 {
@@ -76,6 +76,9 @@ late_fail(const Job *job, Task *task, void *arg)
 		task->failure =
 			(Failure){.code = ERRCODE_FANOUT_DEADLINE,
 					  .message = "the task was stopped by the job's deadline"};
+		task->finished_at = GetCurrentTimestamp();
+		if (kind_of(job)->conclude)
+			kind_of(job)->conclude(job, task);
 		task_save(job, task);
 		late_name(arg, task);
 	}

@@ -86,10 +86,10 @@ typedef struct Kind
 	void (*purge)(Job *job);
 
 	/*
-	 * Before and after the failed tasks of a locked job are made ready again.
-	 * "named" is the "steps" of fanout.resume, or NULL.
+	 * Before and after the failed tasks of a locked job are made ready again:
+ * all of them, unless "only" names one.  "named" is the "steps" of fanout.resume, or NULL.
 	 */
-	void (*revise)(Job *job, ArrayType *named);
+	void (*revise)(Job *job, int64 only, ArrayType *named);
 	void (*retried)(Job *job);
 
 	/* Returns false if the setting is not the kind's own. */

@@ -208,7 +208,7 @@ lifecycle_rerun(Job *job, int64 id, ArrayType *named, bool reopen)
 	Task task;
 
 	if (kind->revise)
-		kind->revise(job, named);
+		kind->revise(job, id, named);
 	if (reopen)
 		lifecycle_reopen(job);
 

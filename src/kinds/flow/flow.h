@@ -43,7 +43,7 @@ extern void step_count_parent(Task *task, char parent_state);
 extern void step_decide(const Job *job, const Step *step, Task *task);
 
 /* resume.c */
-extern void flow_revise(Job *job, ArrayType *named);
+extern void flow_revise(Job *job, int64 only, ArrayType *named);
 extern void flow_retried(Job *job);
 
 #endif

@@ -81,13 +81,6 @@ run_mark_named(const Job *job, Member *members, ArrayType *named)
 	}
 }
 
-static bool
-member_runs_again(const Member *member)
-{
-	return member->named || member->follows ||
-		   member->task.state == TASK_FAILED;
-}
-
 /* Has a step that comes after a failure had any effect, or is it about to? */
 static bool
 handler_has_run(const Job *job, const Member *member)
@@ -182,7 +175,7 @@ member_is_given_up(const Member *member)
 
 /* "named" is NULL for a plain resume or a retry. */
 void
-flow_revise(Job *job, ArrayType *named)
+flow_revise(Job *job, int64 only, ArrayType *named)
 {
 	Flow *flow = flow_find(job->statement, job->owner);
 	Member *members;
@@ -201,18 +194,21 @@ flow_revise(Job *job, ArrayType *named)
 
 	for (Member *member = &members[1]; member <= &members[job->tasks]; member++)
 	{
+		bool retried = member->task.state == TASK_FAILED &&
+					   (only == 0 || only == member->task.id);
 		bool afresh = named && (member->named || member->follows);
 
 		if (!named && step_is_handler(member->step) &&
 			handler_has_run(job, member))
 			refuse_after_handler(job, member->step);
-		if (!member_runs_again(member) || member_is_given_up(member))
+		if (!(retried || member->named || member->follows) ||
+			member_is_given_up(member))
 			continue;
 
 		for (int i = 0; i < step_count_followers(member->step); i++)
 			members[step_follower(member->step, i)].follows = true;
 
-		if (member->named || member->task.state == TASK_FAILED)
+		if (member->named || retried)
 			afresh |= member_refresh(job, flow, member);
 		if (!afresh)
 			continue;

@@ -18,6 +18,7 @@
 
 #include "engine/statement.h"
 #include "engine/wakeup.h"
+#include "errcodes.h"
 #include "kinds/kinds.h"
 #include "kinds/queue/queue.h"
 
@@ -200,6 +201,10 @@ request_conclude(const Job *job, Task *task)
 {
 	Callbacks *callbacks = callbacks_of(job);
 	bool failed = task->state == TASK_FAILED;
+
+	/* A resume runs it again, or its callback. */
+	if (failed && task->failure.code == ERRCODE_FANOUT_DEADLINE)
+		return;
 
 	if (task->state == TASK_SKIPPED)
 	{

@@ -113,6 +113,29 @@ check_numbering(const Analysis *analysis)
 		"its ORDER BY decides which row draws which number from a sequence");
 }
 
+/* A statement that reads none of its target's columns escapes the policies for SELECT. */
+static Refusal *
+check_policies(const Analysis *analysis)
+{
+	const Reference *table = analysis->path->table;
+	const Rel *secured = rel_table(table->rel);
+	ListCell *cell;
+
+	if (!table->writer || secured->policies == NIL)
+		return NULL;
+	foreach (cell, column_names_in(table->writer))
+		if (rel_attribute(table->rel, lfirst(cell)))
+			return NULL;
+	if (!site_catalog(
+			"SELECT FROM pg_policy WHERE polrelid = %u AND polcmd <> '*'",
+			secured->oid))
+		return NULL;
+	return refuse(
+		"If the rows that the role can see are all that is meant, add a WHERE that names a column.",
+		"a range's condition would bring the SELECT policies of %s into force",
+		secured->name);
+}
+
 static Refusal *
 check_choice(Analysis *analysis)
 {
@@ -129,10 +152,10 @@ check_choice(Analysis *analysis)
 		refusal = check_key_stays(analysis);
 	if (!refusal)
 		refusal = check_numbering(analysis);
+	if (!refusal)
+		refusal = check_policies(analysis);
 	if (!refusal && !analysis->independent)
 		refusal = check_conflicts(analysis);
-	if (!refusal && !analysis->independent)
-		refusal = check_constraints(analysis);
 	return refusal;
 }
 

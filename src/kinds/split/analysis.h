@@ -34,7 +34,6 @@ extern Refusal *refuse_keyless(const Rel *rel);
 
 /* effects.c */
 extern Refusal *check_effects(Analysis *analysis);
-extern Refusal *check_constraints(const Analysis *analysis);
 extern List *columns_changed(const Rel *rel, List *assigned);
 extern List *statement_assignments(Node *statement);
 extern Refusal *check_key_triggers(Analysis *analysis, const Reference *target,

@@ -104,7 +104,7 @@ rel_read_indexes(Rel *rel)
 		site_catalog(
 			"SELECT relname, k.names, coalesce(k.first_odd, indnkeyatts), indrelid = %u,"
 			"  indisvalid AND indpred IS NULL,"
-			"  indisunique OR indisexclusion, NOT indimmediate, k.first_odd IS NULL, indisexclusion "
+			"  indisunique OR indisexclusion, NOT indimmediate, 0 <> ALL (indkey[0:indnkeyatts - 1]), indisexclusion "
 			"FROM pg_index JOIN pg_class c ON c.oid = indexrelid, LATERAL ("
 			"  SELECT array_agg(attname ORDER BY n) FILTER (WHERE attname IS NOT NULL) AS names,"
 			"    min(n) FILTER (WHERE attname IS NULL OR NOT opcdefault OR opcmethod <> 403"
@@ -207,6 +207,13 @@ rel_attribute(const Rel *rel, const char *name)
 		if (strcmp(((Attribute *) lfirst(cell))->name, name) == 0)
 			return lfirst(cell);
 	return NULL;
+}
+
+/* By inheritance, where a child need not keep to all of its parent's rules. */
+bool
+rel_has_children(const Rel *rel)
+{
+	return rel->kind == RELKIND_RELATION && list_length(rel->family) > 1;
 }
 
 /* What lies under any simple views. */

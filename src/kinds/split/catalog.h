@@ -26,7 +26,7 @@ typedef struct RelIndex
 	List *columns; /* names of its plain key columns */
 	int nordered;  /* so many of them lead it, in their default order */
 	bool own;	   /* rather than a partition's or a child's */
-	bool whole;	   /* valid, not partial, and all its keys are such columns */
+	bool whole;	   /* valid, not partial, and with no expressions */
 	bool unique;   /* or an exclusion constraint */
 	bool deferrable;
 	bool exclusion;
@@ -60,6 +60,7 @@ typedef struct Calls
 extern Rel *rel_describe(const char *name, bool only);
 extern Rel *rel_of(const RangeVar *name);
 extern Attribute *rel_attribute(const Rel *rel, const char *name);
+extern bool rel_has_children(const Rel *rel);
 extern const Rel *rel_table(const Rel *rel);
 extern const Attribute *attribute_in_table(const Rel *rel,
 										   const Attribute *attribute);

@@ -7,6 +7,8 @@
  */
 #include "postgres.h"
 
+#include "utils/builtins.h"
+
 #include "kinds/split/analysis.h"
 #include "kinds/split/site.h"
 #include "kinds/split/syntax.h"
@@ -15,30 +17,32 @@
 	"Pass as \"key\" the source column that the rows are matched by.  If no two " \
 	"source rows can meet, say so with independent => true."
 
-/* Do different values of the one stay different in the other? */
+static bool
+is_integer(const Attribute *column)
+{
+	return strings_contain(list_make3("smallint", "integer", "bigint"),
+						   column->type);
+}
+
+static bool
+is_string(const Attribute *column)
+{
+	return strings_contain(list_make2("text", "character varying"),
+						   column->type);
+}
+
+/*
+ * Do different values of the one stay different in the other?  An integer or a string
+ * that does not fit is an error, and not a collision.
+ */
 static bool
 keeps_apart(const Attribute *from, const Attribute *to)
 {
-	static const char *const widths[] = {"smallint", "integer", "bigint"};
-	bool narrower = false;
-
-	if (strcmp(from->signature, to->signature) == 0)
-		return true;
-
-	/* An integer that does not fit is an error, and not a collision. */
-	for (size_t i = 0; i < lengthof(widths); i++)
-		narrower |= strcmp(from->type, widths[i]) == 0;
-	for (size_t i = 0; i < lengthof(widths); i++)
-		if (narrower && strcmp(to->type, widths[i]) == 0)
-			return true;
-
-	/* So is a string that is too long, if collations agree. */
-	return (strcmp(from->type, "text") == 0 ||
-			strcmp(from->type, "character varying") == 0) &&
-		   (strcmp(to->type, "text") == 0 ||
-			strcmp(to->type, "character varying") == 0) &&
-		   strcmp(strrchr(from->signature, ' '), strrchr(to->signature, ' ')) ==
-			   0;
+	return strcmp(from->signature, to->signature) == 0 ||
+		   (is_integer(from) && is_integer(to)) ||
+		   (is_string(from) && is_string(to) &&
+			strcmp(strrchr(from->signature, ' '),
+				   strrchr(to->signature, ' ')) == 0);
 }
 
 /* The position of a column among those that an INSERT fills, or -1. */
@@ -258,10 +262,85 @@ check_merge(Analysis *analysis, const MergeStmt *merge)
 	return check_match_stays(analysis, target, columns);
 }
 
+/* Is it like SET position = position - 1, with values that are that close? */
+static bool
+shifts_onto_others(const Rel *rel, const ResTarget *target)
+{
+	A_Expr *sum = (A_Expr *) target->val;
+	A_Const *step = IsA(sum, A_Expr) ? (A_Const *) sum->rexpr : NULL;
+	const Attribute *column = rel_attribute(rel, target->name);
+	const char *name = quote_identifier(target->name);
+
+	if (!step || !IsA(step, A_Const) || !IsA(&step->val, Integer) ||
+		!column_name(sum->lexpr) ||
+		strcmp(column_name(sum->lexpr), target->name) != 0 ||
+		(strcmp(strVal(llast(sum->name)), "+") != 0 &&
+		 strcmp(strVal(llast(sum->name)), "-") != 0))
+		return false;
+	if (!is_integer(column) || !attribute_leads_index(rel, column))
+		return true;
+	return is_true(((char **) linitial(
+		site_catalog("SELECT max(%s)::numeric - min(%s) >= abs(%d) FROM %s",
+					 name, name, intVal(&step->val), rel->name)))[0]);
+}
+
+/* Then rows that could collide are in one range. */
+static bool
+index_has_key(const Analysis *analysis, const Reference *target,
+			  const RelIndex *index)
+{
+	ListCell *cell;
+
+	foreach (cell, analysis->key->attributes)
+		if (target != analysis->path->table ||
+			!strings_contain(index->columns,
+							 attribute_in_table(target->rel, lfirst(cell))
+								 ->name))
+			return false;
+	return true;
+}
+
+/* One range may need a unique value that a row of another has yet to give up. */
+static Refusal *
+check_unique(const Analysis *analysis, const Reference *target)
+{
+	ListCell *cell;
+	ListCell *assignment;
+
+	foreach (cell, rel_table(target->rel)->indexes)
+		foreach (assignment, statement_assignments(target->writer))
+		{
+			RelIndex *index = lfirst(cell);
+
+			if (index->unique &&
+				strings_overlap(index->columns,
+								columns_changed(target->rel,
+												list_make1(
+													lfirst(assignment)))) &&
+				!index_has_key(analysis, target, index) &&
+				(index->deferrable ||
+				 shifts_onto_others(target->rel, lfirst(assignment))))
+				return refuse(
+					HINT_INDEPENDENT,
+					"constraint \"%s\" may hold only when all ranges have run",
+					index->name);
+		}
+	return NULL;
+}
+
 Refusal *
 check_conflicts(Analysis *analysis)
 {
 	Node *statement = analysis->survey->statement;
+	ListCell *cell;
+
+	foreach (cell, analysis->survey->writes)
+	{
+		Refusal *refusal = check_unique(analysis, lfirst(cell));
+
+		if (refusal)
+			return refusal;
+	}
 
 	if (IsA(statement, MergeStmt))
 		return check_merge(analysis, (MergeStmt *) statement);

@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_class.h"
 #include "catalog/pg_trigger.h"
 #include "nodes/parsenodes.h"
 #include "utils/builtins.h"
@@ -200,47 +201,6 @@ check_write(Analysis *analysis, const Write *write, List *above)
 										list_concat_copy(above, table->family));
 }
 
-/* As in SET position = position + 1. */
-static bool
-is_shift(const ResTarget *target)
-{
-	A_Expr *sum = (A_Expr *) target->val;
-
-	return IsA(sum, A_Expr) && sum->kind == AEXPR_OP &&
-		   strchr("+-*", strVal(llast(sum->name))[0]) &&
-		   strings_contain(column_names_in(target->val), target->name);
-}
-
-/* One range may need a value that a row of another has yet to give up. */
-static Refusal *
-check_unique(const Reference *target)
-{
-	List *changed =
-		columns_changed(target->rel, statement_assignments(target->writer));
-	List *shifts = NIL;
-	ListCell *cell;
-
-	foreach (cell, statement_assignments(target->writer))
-		if (is_shift(lfirst(cell)))
-			shifts = lappend(shifts, lfirst(cell));
-
-	foreach (cell, rel_table(target->rel)->indexes)
-	{
-		RelIndex *index = lfirst(cell);
-
-		if (index->unique &&
-			strings_overlap(index->columns,
-							index->deferrable
-								? changed
-								: columns_changed(target->rel, shifts)))
-			return refuse(
-				HINT_INDEPENDENT,
-				"constraint \"%s\" may hold only when all ranges have run",
-				index->name);
-	}
-	return NULL;
-}
-
 static Refusal *
 check_target(Analysis *analysis, const Reference *target)
 {
@@ -287,19 +247,6 @@ check_effects(Analysis *analysis)
 	return refusal;
 }
 
-/* Apart from check_effects, so that a changed key is reported as that. */
-Refusal *
-check_constraints(const Analysis *analysis)
-{
-	Refusal *refusal = NULL;
-	ListCell *cell;
-
-	foreach (cell, analysis->survey->writes)
-		if (!refusal)
-			refusal = check_unique(lfirst(cell));
-	return refusal;
-}
-
 /*
  * These columns of the target hold the key, and a row trigger could change them.
  * The statement itself can return the new rows to be checked, unless it is a MERGE
@@ -310,8 +257,16 @@ check_key_triggers(Analysis *analysis, const Reference *target, List *columns)
 {
 	bool can_guard = target->writer == analysis->survey->statement &&
 					 !IsA(target->writer, MergeStmt);
+	const Rel *table = rel_table(target->rel);
+	int events = statement_events(target->writer) & ~TRIGGER_TYPE_DELETE;
 	List *names = NIL;
 	ListCell *cell;
+
+	/* A row that changes partition is inserted; a child may generate a column. */
+	if (table->kind == RELKIND_PARTITIONED_TABLE)
+		events |= TRIGGER_TYPE_INSERT;
+	if (rel_has_children(table) && can_guard)
+		analysis->guarded = columns;
 
 	foreach (cell, columns)
 		names =
@@ -330,11 +285,9 @@ check_key_triggers(Analysis *analysis, const Reference *target, List *columns)
 			"    regexp_replace(c, '\\W', '.', 'g'))) "
 			"FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid JOIN pg_language l ON l.oid = prolang "
 			"WHERE tgrelid = ANY (%s) AND tgenabled <> 'D' AND tgtype & %d = %d AND tgtype & %d <> 0",
-			quote_literal_cstr(strings_format(names)),
-			rel_family_sql(rel_table(target->rel)),
+			quote_literal_cstr(strings_format(names)), rel_family_sql(table),
 			TRIGGER_TYPE_ROW | TRIGGER_TYPE_BEFORE,
-			TRIGGER_TYPE_ROW | TRIGGER_TYPE_BEFORE,
-			statement_events(target->writer) & ~TRIGGER_TYPE_DELETE))
+			TRIGGER_TYPE_ROW | TRIGGER_TYPE_BEFORE, events))
 	{
 		char **row = lfirst(cell);
 

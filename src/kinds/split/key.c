@@ -28,8 +28,8 @@ attribute_showing(const Rel *rel, const char *name)
 	return NULL;
 }
 
-static bool
-leads_an_index(const Rel *rel, const Attribute *attribute)
+bool
+attribute_leads_index(const Rel *rel, const Attribute *attribute)
 {
 	const Attribute *column = attribute_in_table(rel, attribute);
 	ListCell *cell;
@@ -52,8 +52,8 @@ key_make(const Rel *rel, List *attributes)
 	SplitKey *key = palloc(sizeof(SplitKey));
 	int count = 1;
 
-	*key =
-		(SplitKey){rel, attributes, leads_an_index(rel, linitial(attributes))};
+	*key = (SplitKey){rel, attributes,
+					  attribute_leads_index(rel, linitial(attributes))};
 	while (count < list_length(attributes) &&
 		   strcmp(key_attribute(key, count)->operators,
 				  key_attribute(key, 0)->operators) == 0)

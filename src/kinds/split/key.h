@@ -15,6 +15,7 @@ typedef struct SplitKey
 } SplitKey;
 
 extern List *key_candidates(const Rel *rel, const char *given);
+extern bool attribute_leads_index(const Rel *rel, const Attribute *attribute);
 extern List *key_names(const SplitKey *key);
 
 static inline Attribute *

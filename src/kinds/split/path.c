@@ -38,7 +38,15 @@ search_descend(Search *search, void *item, Alias *alias, CommonTableExpr *cte)
 {
 	Level *level = palloc(sizeof(Level));
 
-	*level = (Level){search->query, item, alias, cte, search->joins};
+	*level = (Level){search->query, item, alias, cte, false, search->joins};
+	for (int i = 0; i < list_length(level->joins) && !level->hidden; i++)
+	{
+		Alias *outer = list_nth_node(JoinExpr, level->joins, i)->alias;
+
+		level->hidden = outer != NULL;
+		if (outer)
+			level->alias = makeAlias(outer->aliasname, alias->colnames);
+	}
 	search->levels = lappend(list_copy(search->levels), level);
 	search->joins = NIL;
 }
@@ -126,12 +134,12 @@ search_item(Search search, Node *item)
 	}
 	else if (IsA(item, JoinExpr))
 	{
-		if (join->alias)
+		if (join->alias && join->alias->colnames)
 			search_obstruct(
 				&search,
 				refuse(
-					"Take the alias off the join.",
-					"the table to split by is hidden by the alias of a join"));
+					"Take the column names off the alias.",
+					"the alias of a join renames the columns of the table to split by"));
 		search.joins = lappend(list_copy(search.joins), join);
 		search_side(search, join->larg,
 					join->jointype == JOIN_RIGHT ||

@@ -61,7 +61,11 @@ recipe_for_key(const SplitKey *key)
 		recipe->types = lappend(recipe->types, column->type);
 		recipe->traits =
 			lappend(recipe->traits,
-					psprintf("%c%c", column->nullable ? TRAIT_NULLABLE : '-',
+					psprintf("%c%c",
+							 column->nullable ||
+									 rel_has_children(rel_table(key->rel))
+								 ? TRAIT_NULLABLE
+								 : '-',
 							 column->is_domain ? TRAIT_DOMAIN : '-'));
 	}
 	return recipe;

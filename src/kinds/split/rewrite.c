@@ -254,9 +254,12 @@ splice_where(Splice *splice, const Scope *scope)
 	appendStringInfoChar(&splice->piece, ' ');
 }
 
-/* In ON, a condition would make the other ranges' rows NOT MATCHED. */
+/*
+ * Where WHERE cannot name the table; and for MERGE, in whose ON a condition would
+ * make the other ranges' rows NOT MATCHED.
+ */
 static void
-splice_merge_source(Splice *splice)
+splice_subquery(Splice *splice)
 {
 	const RangeVar *table = splice->analysis->path->table->name;
 	const Token *name = token_of(splice, table);
@@ -331,10 +334,10 @@ rewrite(const Analysis *analysis, Recipe *recipe)
 					 .tokens = tokens_scan(analysis->text, &count)};
 
 	initStringInfo(&splice.piece);
-	if (!IsA(bottom->level->query, MergeStmt))
+	if (!IsA(bottom->level->query, MergeStmt) && !bottom->level->hidden)
 		splice_where(&splice, bottom);
 	else if (!analysis->path->table->writer)
-		splice_merge_source(&splice);
+		splice_subquery(&splice);
 
 	if (IsA(statement, MergeStmt))
 		splice_merge_on(&splice, (MergeStmt *) statement);

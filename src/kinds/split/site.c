@@ -12,6 +12,7 @@
 #include "executor/spi.h"
 #include "utils/fmgroids.h"
 #include "utils/guc.h"
+#include "utils/snapmgr.h"
 
 #include "engine/arguments.h"
 #include "kinds/split/site.h"
@@ -41,6 +42,7 @@ site_run(const char *sql, bool catalog)
 	if (catalog)
 		site_set("search_path", "pg_catalog, pg_temp");
 
+	PushActiveSnapshot(GetTransactionSnapshot());
 	SPI_connect();
 	if (SPI_execute(sql, false, 0) < 0)
 		elog(ERROR, "could not run: %s", sql);
@@ -55,6 +57,7 @@ site_run(const char *sql, bool catalog)
 		rows = lappend(rows, row);
 	}
 	SPI_finish();
+	PopActiveSnapshot();
 	AtEOXact_GUC(true, nest_level);
 	return rows;
 }

@@ -144,17 +144,29 @@ request_prepare_between(Request *request)
 	return NULL;
 }
 
+/* Without the semicolons around it. */
+static char *
+sole_statement(const char *script)
+{
+	List *statements = raw_parser(script, RAW_PARSE_DEFAULT);
+	RawStmt *first = linitial(statements);
+	const char *start = script + first->stmt_location;
+
+	if (list_length(statements) > 1)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("split takes one statement"), errhint(HINT_RANGE_FORM));
+	return first->stmt_len > 0 ? pnstrdup(start, first->stmt_len)
+							   : pstrdup(start);
+}
+
 static Refusal *
 request_prepare_rewritten(Request *request)
 {
-	Analysis analysis = {.text = request->statement,
-						 .independent = request->independent};
+	Analysis analysis = {.independent = request->independent};
 	Refusal *refusal;
 
 	check_statement(request->statement, NULL, 0, true, request->footprint);
-	if (list_length(raw_parser(request->statement, RAW_PARSE_DEFAULT)) > 1)
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("split takes one statement"), errhint(HINT_RANGE_FORM));
+	analysis.text = sole_statement(request->statement);
 	if ((refusal = analyze(&analysis, request->relation, request->key_text)) !=
 		NULL)
 		return refusal;

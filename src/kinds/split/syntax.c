@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "parser/parser.h"
 
@@ -91,10 +92,22 @@ List *
 conjuncts(Node *condition)
 {
 	List *all = NIL;
+	Node *left;
+	Node *right;
 	ListCell *cell;
+	ListCell *other;
 
 	if (!condition)
 		return NIL;
+	if (is_equality(condition, &left, &right) && left && IsA(left, RowExpr) &&
+		IsA(right, RowExpr))
+	{
+		forboth (cell, ((RowExpr *) left)->args, other,
+				 ((RowExpr *) right)->args)
+			all = lappend(all, makeSimpleA_Expr(AEXPR_OP, "=", lfirst(cell),
+												lfirst(other), -1));
+		return all;
+	}
 	if (!IsA(condition, BoolExpr) ||
 		((BoolExpr *) condition)->boolop != AND_EXPR)
 		return list_make1(condition);

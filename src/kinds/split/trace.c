@@ -119,7 +119,8 @@ outputs_add_star(Outputs *outputs, const Scope *scope, const Node *star)
 	char *qualifier = IsA(star, ColumnRef) ? column_qualifier(star) : "";
 	bool ours =
 		!qualifier || strcmp(qualifier, scope->level->alias->aliasname) == 0;
-	bool exact = ours && (qualifier || scope_has_one_item(scope));
+	bool exact = ours && !scope->level->hidden &&
+				 (qualifier || scope_has_one_item(scope));
 	int64 placed = (int64) list_length(outputs->columns) +
 				   (exact ? scope->item.placed : 0);
 

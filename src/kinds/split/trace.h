@@ -15,6 +15,7 @@ typedef struct Level
 	Node *item;
 	Alias *alias;		  /* the item's, always with a name */
 	CommonTableExpr *cte; /* if the item names one */
+	bool hidden;		  /* by the alias of a join, whose name it then has */
 	List *joins;		  /* the JoinExprs that the item is inside */
 } Level;
 

@@ -95,7 +95,9 @@ watch_on_start(QueryDesc *query, int flags)
 	{
 		RangeTblEntry *entry = lfirst(cell);
 
-		if (entry->rtekind != RTE_RELATION)
+		/* ON CONFLICT's "excluded" passes for a composite type. */
+		if (entry->rtekind != RTE_RELATION ||
+			entry->relkind == RELKIND_COMPOSITE_TYPE)
 			continue;
 		if (nested)
 			watch_nested(query, entry->relid,
