@@ -130,6 +130,7 @@ def test_crash_while_ranges_are_narrowed(private_db, crash):
         db.wait(job)
     assert db.column("SELECT id FROM items ORDER BY id") == list(
         range(17, 1000, 100))
-    assert db.row("SELECT count(*), count(DISTINCT id), count(DISTINCT at) "
-                  "FROM archive") == (990, 990, 1)
+    assert db.row("""SELECT count(*) AS rows, count(DISTINCT id) AS ids,
+                            count(DISTINCT at) AS times
+                     FROM archive""") == (990, 990, 1)
     assert (db.job(job).rows, db.job(job).failed) == (990, 10)
