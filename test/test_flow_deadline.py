@@ -139,3 +139,49 @@ def test_setting(db):
     db.call("configure", job, "deadline", "1000000 years")
     gate.open()
     db.wait(job)
+
+
+@pytest.mark.parametrize("statement, atomic", [
+    ("SELECT stubborn()", True), ("SELECT stubborn()", False),
+    ("SELECT flaky(1), work(1)", True)])
+def test_late_step_shows_its_attempt(db, statement, atomic):
+    define(db)
+    add(db, 1, [], statement, atomic=atomic, retries=1)
+    db.gate(1)
+    job = start(db)
+    db.until("SELECT count(*) = 1 FROM fanout.workers "
+             "WHERE wait_event IN ('PgSleep', 'advisory')")
+    running = db.task(job)
+    expire(db, job)
+    late = db.task(job)
+    assert (late.started_at, late.attempts) == (
+        running.started_at, running.attempts)
+    assert "failed, " in db.call("mermaid", job)
+
+
+def test_handlers_are_not_named_as_late(db):
+    define(db, {1: []})
+    add(db, 2, [1], run_if="failed")
+    gate = db.gate(1)
+    job = start(db)
+    gate.reached()
+    expire(db, job)
+    assert db.job(job).error.endswith("finished: s1")
+
+
+def test_deadline_lifted_too_late_repeats_no_commit(db):
+    define(db, {2: []})
+    add(db, 1, [], "CALL work_after_commit(1)", atomic=False)
+    gate = db.gate()
+    job = start(db)
+    gate.reached(2)
+    db.run(f"""SELECT fanout.configure(id, 'deadline',
+                   (now() - submitted_at + '500 ms')::text)
+               FROM fanout.jobs WHERE id = {job}""")
+    with db.transaction():
+        db.call("configure", job, "deadline", None)
+        until(lambda: not gate.held(), "the steps to stop")
+    gate.open()
+    with raises("FO004", "s1.*deadline"):
+        db.wait(job)
+    assert db.done() == [-1, 2]

@@ -245,3 +245,14 @@ def test_dump_and_restore(server, db):
     user.call("create_flow", "new")
     assert user.rows("SELECT flow, steps FROM fanout.flows ORDER BY flow"
                      ) == [("f", 4), ("new", 0)]
+
+
+def test_flows_of_a_dropped_role_are_removed(private_db):
+    db = private_db
+    role = db.role()
+    define(db, {1: []})
+    define(db.connect(role), {1: [], 2: [1]})
+    db.run(f"DROP OWNED BY {role}; DROP ROLE {role}")
+    db.restart()
+    db.until("SELECT count(*) = 1 FROM fanout.flows")
+    assert db.value("SELECT count(*) FROM fanout_store.step") == 1

@@ -248,3 +248,62 @@ def test_step_after_a_named_one_gets_a_new_child(db, broken, done):
     add(db, 2, [1], loop(2))
     resume(db, failed_run(db, broken), steps=["s1"])
     assert db.done() == done
+
+
+def test_skipped_step_keeps_its_followers_behind_its_parents(db):
+    define(db, {1: [], 2: [1], 4: []})
+    add(db, 3, [2], run_if="always")
+    db.break_keys(4)
+    gate = db.gate(1)
+    job = start(db, workers=2)
+    db.until_job(job, "failed = 1")
+    db.call("skip", job, task_of(db, job, 2))
+    db.mend()
+    db.call("retry", job)
+    db.until_done([4])
+    gate.open()
+    db.wait(job)
+    tasks = {task.label: task for task in db.tasks(job)}
+    assert tasks["s3"].started_at >= tasks["s1"].finished_at
+    assert db.done() == [1, 3, 4]
+
+
+def test_skip_of_a_step_that_a_failure_has_skipped_lasts(db):
+    define(db, {1: [], 2: [1], 3: [2], 4: [1]})
+    job = failed_run(db, 1)
+    db.call("skip", job, task_of(db, job, 2))
+    resume(db, ended(db, job))
+    assert (db.done(), counts(db, job)) == ([1, 4], (4, 2, 0, 2, 0))
+
+
+def test_clean_up_after_a_skipped_step_runs_again(db):
+    define(db, {1: [], 2: [1], 4: []})
+    add(db, 3, [2], run_if="always")
+    job = failed_run(db, 2, 4)
+    db.call("skip", job, task_of(db, job, 2))
+    resume(db, ended(db, job), steps=["s1"])
+    assert db.done() == [1, 1, 3, 3, 4]
+
+
+@pytest.mark.parametrize("statement, done", [
+    ("SELECT work(5)", [5]), (loop(1), [11])], ids=["done", "waiting"])
+def test_step_that_starts_during_a_retry_runs_once(db, statement, done):
+    """A lock on step 3 holds the retry up before it comes to step 5."""
+    define(db, {1: [], 2: [], 3: [1], 4: [2]})
+    add(db, 5, [4], statement)
+    db.break_keys(1)
+    gate, child = db.gate(2), db.gate(11)
+    job = start(db)
+    db.until_job(job, "failed = 1")
+    db.mend()
+    with db.transaction():
+        db.run("SELECT FROM fanout_store.task WHERE label = 's3' FOR UPDATE")
+        retry = db.connect().background(f"SELECT fanout.retry({job})")
+        db.until("SELECT count(*) > 0 FROM pg_locks "
+                 "WHERE locktype = 'transactionid' AND NOT granted")
+        gate.open()
+        until(lambda: states(db, job)[5] in ("succeeded", "waiting"))
+    retry.result()
+    child.open()
+    db.wait(job)
+    assert db.done() == upto(4) + done

@@ -272,7 +272,7 @@ attempt_review(Attempt *attempt, const Failure *casualty)
 		else if (task->state == TASK_STARTED ||
 				 (task->state == TASK_READY && casualty->code))
 		{
-			task->attempts += task->state == TASK_READY && !task->phase;
+			casualty_count_attempt(job, task);
 			transaction_make_durable();
 			outcome_fail(attempt->worker, job, task,
 						 casualty->code ? casualty : &unknown,

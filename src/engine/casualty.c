@@ -4,7 +4,8 @@
  *
  * A dying worker cannot be trusted with a transaction.  It leaves a casualty in
  * shared memory, and the next worker to take the task records it.  If the list
- * is full the oldest is lost, which only lets that task run once more.
+ * is full the oldest is lost, which only lets that task run once more.  The
+ * attempts that a deadline stops are listed too, for the keeper.
  *
  * A worker that crashes takes shared memory with it.  So each also keeps its
  * task in a mapped file, which costs a few stores and outlives any process.
@@ -22,17 +23,11 @@
 #include "storage/fd.h"
 
 #include "engine/casualty.h"
+#include "engine/kind.h"
 #include "errcodes.h"
 
 /* Base backups leave this directory's contents out. */
 #define MARK_FILE PG_STAT_TMP_DIR "/pg_fanout.marks"
-
-typedef struct Casualty
-{
-	JobKey key;
-	int64 task; /* 0: unused */
-	Note cause;
-} Casualty;
 
 typedef struct Casualties
 {
@@ -56,17 +51,22 @@ static Casualties *casualties;
 static volatile Mark *marks;
 
 static void
-casualty_store(const JobKey *key, int64 task, const Note *cause)
+casualty_store(Casualty casualty)
 {
-	casualties->list[casualties->added++ % NCASUALTIES] =
-		(Casualty){*key, task, *cause};
+	casualties->list[casualties->added++ % NCASUALTIES] = casualty;
 }
 
+/* The worker's attempt, if it has one under way. */
 void
-casualty_add(JobSlot *slot, int64 task, const Note *cause)
+casualty_add(const Worker *worker, const Note *cause, int64 late_job)
 {
-	casualty_store(&slot->key, task, cause);
-	slot->casualties = true;
+	int64 task = worker->running;
+
+	if (!task)
+		return;
+	casualty_store(
+		(Casualty){worker->slot->key, task, worker->since, late_job, *cause});
+	worker->slot->casualties = true;
 }
 
 bool
@@ -105,6 +105,52 @@ casualty_take(JobSlot *slot, int64 task, Failure *cause)
 	if (note.code)
 		*cause = note_failure(&note);
 	return note.code != 0;
+}
+
+/* Returns copies of a job's casualties. */
+List *
+casualty_list(int64 job)
+{
+	JobKey key = shared_key(job);
+	Casualty *copies = palloc(NCASUALTIES * sizeof(Casualty));
+	List *list = NIL;
+
+	shared_lock();
+	memcpy(copies, casualties->list, NCASUALTIES * sizeof(Casualty));
+	shared_unlock();
+
+	for (int i = 0; i < NCASUALTIES; i++)
+		if (copies[i].task && job_key_equal(&copies[i].key, &key))
+			list = lappend(list, &copies[i]);
+	return list;
+}
+
+/* The job's own, and those that its deadline made among its descendants. */
+void
+casualty_forget(int64 job)
+{
+	JobKey key = shared_key(job);
+
+	shared_lock();
+	for (int i = 0; i < NCASUALTIES; i++)
+	{
+		Casualty *casualty = &casualties->list[i];
+
+		if (job_key_equal(&casualty->key, &key) ||
+			(casualty->key.database == key.database &&
+			 casualty->late_job == job))
+			casualty->task = 0;
+	}
+	shared_unlock();
+}
+
+/* An atomic attempt's count was rolled back with it. */
+void
+casualty_count_attempt(const Job *job, Task *task)
+{
+	if (task->state == TASK_READY && !task->phase &&
+		kind_policy(job, task).atomic)
+		task->attempts++;
 }
 
 /* Task 0 clears the mark.  Safe in a signal handler. */
@@ -158,7 +204,8 @@ casualty_shmem_init(void *space)
 		JobKey key = marks[i].key;
 
 		if (marks[i].task)
-			casualty_store(&key, marks[i].task, &cause);
+			casualty_store(
+				(Casualty){.key = key, .task = marks[i].task, .cause = cause});
 		marks[i].task = 0;
 	}
 }

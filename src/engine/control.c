@@ -220,7 +220,9 @@ fanout_skip(PG_FUNCTION_ARGS)
 	if ((task.state == TASK_WAITING || task.state == TASK_STARTED) &&
 		job_is_unfinished(job))
 		refuse_running(job, id);
-	if (task.state == TASK_SKIPPED)
+
+	/* One that its kind has skipped could still come back. */
+	if (task.state == TASK_SKIPPED && task.finished_at)
 		PG_RETURN_VOID();
 
 	task.state = TASK_SKIPPED;

@@ -9,6 +9,6 @@
 
 extern TimestampTz deadline_of(const Job *job);
 extern void deadline_strike(JobSlot *slot);
-extern void deadline_fail(Job *job, const Spans *running);
+extern void deadline_fail(Job *job);
 
 #endif

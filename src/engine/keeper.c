@@ -148,7 +148,7 @@ keeper_run_errand(const JobSlot *errand)
 	}
 	else if (job && errand->errand == ERRAND_DEADLINE &&
 			 deadline_of(job) <= GetCurrentTimestamp())
-		deadline_fail(job, &errand->late);
+		deadline_fail(job);
 	else if (job && job_is_active(job))
 		wakeup_job(job, WAKE_CHANGED | WAKE_RESCAN);
 
@@ -196,6 +196,15 @@ keeper_expire(Job *job)
 	if (expiry <= GetCurrentTimestamp() && !parent_keeps(job) &&
 		(job = job_lock(job->id)) != NULL)
 		lifecycle_drop(job);
+}
+
+static void
+keeper_prune(void)
+{
+	keeper_for_each(JOB_SUCCEEDED, keeper_expire);
+	transaction_begin();
+	kind_prune_all();
+	transaction_commit();
 }
 
 static bool
@@ -272,7 +281,7 @@ fanout_keeper_main(Datum arg)
 	shared->keeper_done = true;
 
 	if (!keeper_find_errand(&errand))
-		keeper_for_each(JOB_SUCCEEDED, keeper_expire);
+		keeper_prune();
 	while (keeper_find_errand(&errand))
 		keeper_run_errand(&errand);
 	keeper_for_each(JOB_DROPPED, keeper_purge);

@@ -27,6 +27,14 @@ kind_of(const Job *job)
 	elog(ERROR, "unrecognized kind of job: \"%s\"", job->kind);
 }
 
+void
+kind_prune_all(void)
+{
+	for (int i = 0; i < nkinds; i++)
+		if (kinds[i]->prune)
+			kinds[i]->prune();
+}
+
 Policy
 kind_policy(const Job *job, const Task *task)
 {

@@ -36,9 +36,9 @@ typedef struct Kind
 	bool once;
 
 	/*
- * Is each task a thing of its own?  Then all that are ready start at once,
- * without measuring, and a run of failures says nothing about the rest.
- */
+	 * Is each task a thing of its own?  Then all that are ready start at once,
+	 * without measuring, and a run of failures says nothing about the rest.
+	 */
 	bool eager;
 
 	/* Does its history need trimming, since it may run for ever? */
@@ -62,7 +62,7 @@ typedef struct Kind
 	/*
 	 * The task has just become succeeded, failed or skipped, in this
 	 * transaction.  The kind may release other tasks, or give this one another
- * state.  A skipped task has a finished_at if it had failed before.
+	 * state.  A skipped task has a finished_at if it had failed before.
 	 */
 	void (*conclude)(const Job *job, Task *task);
 
@@ -85,9 +85,13 @@ typedef struct Kind
 	/* In the keeper, when the workers of a dropped job have gone. */
 	void (*purge)(Job *job);
 
+	/* In the keeper, as it prunes: removes what nobody can use any more. */
+	void (*prune)(void);
+
 	/*
 	 * Before and after the failed tasks of a locked job are made ready again:
- * all of them, unless "only" names one.  "named" is the "steps" of fanout.resume, or NULL.
+	 * all of them, unless "only" names one.  "named" is the "steps" of
+	 * fanout.resume, or NULL.
 	 */
 	void (*revise)(Job *job, int64 only, ArrayType *named);
 	void (*retried)(Job *job);
@@ -98,6 +102,7 @@ typedef struct Kind
 
 extern void kind_register(const Kind *kind);
 extern const Kind *kind_of(const Job *job);
+extern void kind_prune_all(void);
 extern void *kind_cache(const Job *job, void *(*load)(const Job *job));
 extern Policy kind_policy(const Job *job, const Task *task);
 

@@ -160,7 +160,6 @@ typedef struct JobSlot
 	TimestampTz retry_at;
 	Note note;
 	Errand errand;
-	Spans late; /* the tasks that the deadline stopped */
 
 	/* The launcher's */
 	TimestampTz created_at;

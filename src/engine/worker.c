@@ -97,7 +97,7 @@ worker_exit(int code, Datum arg)
 	LWLockReleaseAll();
 	shared_lock();
 	if (me->running && stop_reason() != STOP_CANCEL)
-		casualty_add(slot, me->running, &cause);
+		casualty_add(me, &cause, 0);
 	else if (code != 0 && !me->running && error->code != ERRCODE_ADMIN_SHUTDOWN)
 		worker_misfire(slot, error);
 	if (code != 0)

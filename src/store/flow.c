@@ -6,6 +6,7 @@
 
 #include "common/hashfn.h"
 #include "utils/builtins.h"
+#include "utils/syscache.h"
 
 #include "store/flow.h"
 #include "store/table.h"
@@ -91,6 +92,24 @@ flow_delete(Flow *flow)
 	scan_remove(scan_steps(&scan, offsetof(Step, flow), flow->id),
 				PG_INT64_MAX);
 	table_remove(&flows, &flow->tid);
+}
+
+/* Those whose role has been dropped. */
+void
+flow_delete_orphans(void)
+{
+	Scan scan;
+	ListCell *cell;
+
+	scan_begin(&scan, &flows, ForwardScanDirection);
+	foreach (cell, scan_list(&scan, sizeof(Flow), INT_MAX))
+	{
+		Flow *flow = lfirst(cell);
+
+		if (!SearchSysCacheExists1(AUTHOID, ObjectIdGetDatum(flow->owner)) &&
+			table_lock(&flows, flow))
+			flow_delete(flow);
+	}
 }
 
 void

@@ -36,6 +36,7 @@ extern void flow_create(const char *name, Oid owner);
 extern Flow *flow_find(const char *name, Oid owner);
 extern Flow *flow_lock(const char *name, Oid owner);
 extern void flow_delete(Flow *flow);
+extern void flow_delete_orphans(void);
 
 extern void step_save(Step *step);
 extern void step_delete(Step *step);

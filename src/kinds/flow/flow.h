@@ -35,12 +35,21 @@ step_is_handler(const Step *step)
 	return strcmp(step->run_if, "succeeded") != 0;
 }
 
+/* One that a user has skipped keeps its place behind its parents. */
+static inline bool
+step_awaits_parents(const Task *task)
+{
+	return task->state == TASK_BLOCKED ||
+		   (task->state == TASK_SKIPPED && task->blockers > 0);
+}
+
 /* define.c */
 extern Flow *flow_require(Flow *flow, const char *name);
 
 /* run.c */
 extern void step_count_parent(Task *task, char parent_state);
 extern void step_decide(const Job *job, const Step *step, Task *task);
+extern void step_release_followers(const Job *job, const Task *task);
 
 /* resume.c */
 extern void flow_revise(Job *job, int64 only, ArrayType *named);

@@ -167,10 +167,9 @@ member_reset(const Job *job, const Member *member)
 
 /* A step that a user has given up stays so, unless it is named. */
 static bool
-member_is_given_up(const Member *member)
+task_is_given_up(const Task *task)
 {
-	return member->task.state == TASK_SKIPPED &&
-		   !(member->task.flags & STEP_BYPASSED) && !member->named;
+	return task->state == TASK_SKIPPED && !(task->flags & STEP_BYPASSED);
 }
 
 /* "named" is NULL for a plain resume or a retry. */
@@ -201,12 +200,13 @@ flow_revise(Job *job, int64 only, ArrayType *named)
 		if (!named && step_is_handler(member->step) &&
 			handler_has_run(job, member))
 			refuse_after_handler(job, member->step);
-		if (!(retried || member->named || member->follows) ||
-			member_is_given_up(member))
+		if (!(retried || member->named || member->follows))
 			continue;
 
 		for (int i = 0; i < step_count_followers(member->step); i++)
 			members[step_follower(member->step, i)].follows = true;
+		if (task_is_given_up(&member->task) && !member->named)
+			continue;
 
 		if (member->named || retried)
 			afresh |= member_refresh(job, flow, member);
@@ -228,53 +228,63 @@ member_recount(const Job *job, const Member *member, Task *task)
 {
 	ListCell *cell;
 
-	task->flags = 0;
+	task->flags &= STEP_BYPASSED;
 	task->blockers = list_length(member->parents);
 	foreach (cell, member->parents)
 	{
 		Task parent;
 
 		task_read(job, lfirst_int(cell), &parent);
-		if (task_has_ended(parent.state))
+		if (task_has_ended(parent.state) && !step_awaits_parents(&parent))
 			step_count_parent(task, parent.state);
 	}
 }
 
+/* Recounts a task.  Most that were let go stay so, and may be running. */
 static bool
-task_is_undecided(const Task *task)
+member_must_change(const Job *job, const Member *member, Task *task)
 {
-	return task->state == TASK_BLOCKED || (task->flags & STEP_BYPASSED);
+	if (task->state == TASK_FAILED)
+		return false;
+	member_recount(job, member, task);
+	return task->state == TASK_BLOCKED || task->state == TASK_SKIPPED ||
+		   task->blockers > 0;
 }
 
 /*
  * Parents are counted under the task's lock.  One that ends meanwhile is either
- * seen to have, or counts itself off after us.
+ * seen to have, or counts itself off after us.  Until we have that lock, a run
+ * that goes on may release the step, and even finish it.
  */
 void
 flow_retried(Job *job)
 {
 	Member *members = run_read(job);
 
-	for (Member *member = &members[1]; member <= &members[job->tasks]; member++)
+	for (int64 id = 1; id <= job->tasks; id++)
 	{
-		Task *task = &member->task;
-		bool undecided = task_is_undecided(task);
+		Member *member = &members[id];
+		Task task;
 
-		if (!undecided && task_has_ended(task->state))
+		task_read(job, id, &task);
+		if (!member_must_change(job, member, &task))
 			continue;
-
-		/* Most tasks that are ready stay so, and may be running. */
-		member_recount(job, member, task);
-		if (!undecided && task->blockers == 0)
+		if (!task_lock(job, id, &task))
+			task.state = TASK_SUCCEEDED;
+		if (!member_must_change(job, member, &task))
 			continue;
-
-		if (!task_lock(job, task->id, task))
+		if (task.state == TASK_STARTED || task.state == TASK_WAITING ||
+			task.state == TASK_SUCCEEDED)
 			refuse_after_handler(job, member->step);
-		member_recount(job, member, task);
-		task->state = TASK_BLOCKED;
-		task->due = 0;
-		if (task->blockers == 0)
-			step_decide(job, member->step, task);
-		task_save(job, task);
+
+		if (!task_is_given_up(&task))
+		{
+			task.state = TASK_BLOCKED;
+			task.flags &= ~STEP_BYPASSED;
+			task.due = 0;
+			if (task.blockers == 0)
+				step_decide(job, member->step, &task);
+		}
+		task_save(job, &task);
 	}
 }

@@ -104,15 +104,11 @@ news_spread(pairingheap *heap, const Step *step, char state)
 }
 
 /* Followers are visited in the order of their ids, however far skips spread. */
-static void
-step_conclude(const Job *job, Task *task)
+void
+step_release_followers(const Job *job, const Task *task)
 {
 	pairingheap *heap = pairingheap_allocate(compare_news, NULL);
 	Step *step = step_find_in_run(job->id, task->id);
-
-	/* The followers of a failed step have heard already, if it is skipped. */
-	if (task->state == TASK_SKIPPED && task->finished_at)
-		return;
 
 	news_spread(heap, step, task->state);
 	while (!pairingheap_is_empty(heap))
@@ -122,19 +118,32 @@ step_conclude(const Job *job, Task *task)
 		Task follower;
 
 		if (!task_lock(job, news->follower, &follower) ||
-			follower.state != TASK_BLOCKED)
+			!step_awaits_parents(&follower))
 			continue;
 
 		step_count_parent(&follower, news->state);
 		if (follower.blockers == 0)
 		{
 			step = step_find_in_run(job->id, follower.id);
-			step_decide(job, step, &follower);
+			if (follower.state == TASK_BLOCKED)
+				step_decide(job, step, &follower);
 			if (follower.state == TASK_SKIPPED)
 				news_spread(heap, step, TASK_SKIPPED);
 		}
 		task_save(job, &follower);
 	}
+}
+
+static void
+step_conclude(const Job *job, Task *task)
+{
+	/* The followers have heard already of a failed or bypassed step. */
+	bool heard = task->state == TASK_SKIPPED &&
+				 (task->finished_at || (task->flags & STEP_BYPASSED));
+
+	task->flags &= ~STEP_BYPASSED;
+	if (!heard && !step_awaits_parents(task))
+		step_release_followers(job, task);
 }
 
 static void
@@ -152,4 +161,5 @@ const Kind flow_kind = {
 	.revise = flow_revise,
 	.retried = flow_retried,
 	.purge = flow_purge,
+	.prune = flow_delete_orphans,
 };

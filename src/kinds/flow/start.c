@@ -14,6 +14,7 @@
 #include "engine/wakeup.h"
 #include "kinds/flow/flow.h"
 #include "kinds/kinds.h"
+#include "store/store.h"
 
 typedef struct Vertex
 {
@@ -98,17 +99,28 @@ graph_refuse_cycle(Graph *graph)
 			errmsg("flow \"%s\" has a cycle: %s", graph->flow, text.data));
 }
 
+static void
+graph_read(void *arg)
+{
+	Graph *graph = arg;
+	Flow *flow = flow_require(flow_find(graph->flow, GetUserId()), graph->flow);
+	List *steps = step_list(flow->id);
+
+	graph->count = list_length(steps);
+	graph->vertices = palloc0(graph->count * sizeof(Vertex));
+	for (int i = 0; i < graph->count; i++)
+		graph->vertices[i].step = list_nth(steps, i);
+}
+
 /* Returns the Vertices, each after its parents, and numbers their tasks so. */
 static List *
-graph_order(const Flow *flow)
+graph_order(const char *flow)
 {
-	List *steps = step_list(flow->id);
-	Graph graph = {flow->name, palloc0(list_length(steps) * sizeof(Vertex)),
-				   list_length(steps)};
+	Graph graph = {.flow = flow};
 	List *order = NIL;
 
-	for (int i = 0; i < graph.count; i++)
-		graph.vertices[i].step = list_nth(steps, i);
+	/* A flow that is dropped meanwhile must not pass for an empty one. */
+	store_at_one_moment(graph_read, &graph);
 	for (int i = 0; i < graph.count; i++)
 	{
 		graph_link(&graph, &graph.vertices[i]);
@@ -164,7 +176,7 @@ vertex_bypass_if_unreachable(const Job *job, const Vertex *vertex)
 		!task_find(job, vertex->step->task, &task))
 		return;
 	step_decide(job, vertex->step, &task);
-	flow_kind.conclude(job, &task);
+	step_release_followers(job, &task);
 	task_save(job, &task);
 	wakeup_job(job, WAKE_SETTLE);
 }
@@ -178,7 +190,7 @@ fanout_start(PG_FUNCTION_ARGS)
 	char *name = arg_text(fcinfo, 0, "flow");
 	char *params = DatumGetCString(
 		DirectFunctionCall1(jsonb_out, arg_required(fcinfo, 1, "params")));
-	List *order = graph_order(flow_require(flow_find(name, GetUserId()), name));
+	List *order = graph_order(name);
 	ListCell *cell;
 
 	job->statement = name;
