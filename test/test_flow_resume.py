@@ -307,3 +307,15 @@ def test_step_that_starts_during_a_retry_runs_once(db, statement, done):
     child.open()
     db.wait(job)
     assert db.done() == upto(4) + done
+
+
+def test_child_of_a_failed_step_does_not_outlast_it(db):
+    define(db)
+    add(db, 1, [], f"BEGIN; {loop(1)}; COMMIT; SELECT work(1)", atomic=False)
+    add(db, 2, [1], run_if="always")
+    gate = db.gate(11)
+    job = failed_run(db, 1)
+    assert [job.state for job in db.jobs()] == ["failed", "cancelled"]
+    gate.open()
+    resume(db, job, steps=[])
+    assert (len(db.jobs()), db.done()) == (2, [1, 2, 2, 11])

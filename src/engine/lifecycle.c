@@ -118,6 +118,12 @@ lifecycle_cancel(Job *job)
 	for_each_child(job, 0, lifecycle_cancel);
 }
 
+void
+lifecycle_cancel_children(const Job *job, int64 task)
+{
+	for_each_child(job, task, lifecycle_cancel);
+}
+
 /* Tasks that are running may finish. */
 void
 lifecycle_fail(Job *job, const Failure *cause)

@@ -11,6 +11,7 @@
 extern void lifecycle_save(Job *job);
 extern void lifecycle_pause(Job *job);
 extern void lifecycle_cancel(Job *job);
+extern void lifecycle_cancel_children(const Job *job, int64 task);
 extern void lifecycle_fail(Job *job, const Failure *cause);
 extern void lifecycle_reopen(Job *job);
 extern void lifecycle_resume(Job *job);

@@ -12,6 +12,7 @@
 #include "lib/pairingheap.h"
 #include "utils/fmgrprotos.h"
 
+#include "engine/lifecycle.h"
 #include "engine/statement.h"
 #include "engine/wakeup.h"
 #include "kinds/flow/flow.h"
@@ -144,6 +145,10 @@ step_conclude(const Job *job, Task *task)
 	task->flags &= ~STEP_BYPASSED;
 	if (!heard && !step_awaits_parents(task))
 		step_release_followers(job, task);
+
+	/* What a step has committed must not go on beside the clean-up. */
+	if (task->state == TASK_FAILED)
+		lifecycle_cancel_children(job, task->id);
 }
 
 static void
