@@ -285,4 +285,3 @@ def test_many_failures_do_not_stop_other_steps(db):
     db.break_keys(*upto(120))
     job = ended(db, start(db, workers=1))
     assert (db.done(), counts(db, job)) == ([121], (121, 1, 120, 0, 0))
-
