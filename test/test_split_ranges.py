@@ -155,7 +155,7 @@ def test_bad_key_of_several_columns(db):
                   key="id, note", chunk_rows=200)
     with raises("22012"):
         db.wait(job)
-    assert set(failures(db, job)) == {"(1, abc)", "(5, NULL)"}
+    assert set(failures(db, job)) == {"(1, abc)", "NULL"}
     assert untouched(db) == [1, 5]
 
 

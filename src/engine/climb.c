@@ -104,7 +104,9 @@ climb_sample(Crew *crew, TimestampTz now)
 		/* Not all code reports what it waits for. */
 		class = worker_wait_class(worker);
 		climb->samples++;
-		if (class == PG_WAIT_LOCK || class == PG_WAIT_LWLOCK)
+		if (class == PG_WAIT_LOCK || class == PG_WAIT_LWLOCK ||
+			(class == PG_WAIT_IO &&
+			 worker->proc->wait_event_info != WAIT_EVENT_DATA_FILE_READ))
 			climb->contended++;
 		else if (class != 0 || worker_is_dormant(worker, now))
 			climb->sleeping++;

@@ -226,6 +226,7 @@ typedef struct Shared
 {
 	LWLock *lock;
 	uint64 clock;
+	XLogSegNo wal_prepared; /* see wal.c */
 	PGPROC *launcher;
 	dlist_head slots;
 	int nslots;

@@ -28,6 +28,7 @@
 #include "engine/process.h"
 #include "engine/stop.h"
 #include "engine/transaction.h"
+#include "engine/wal.h"
 #include "engine/worker.h"
 #include "errcodes.h"
 
@@ -378,6 +379,7 @@ worker_turn(Load *load)
 		governor_charge(me, usage);
 	dispatch_release(me, done ? NULL : &ticket);
 	pgstat_report_stat(false);
+	wal_prepare_ahead();
 	return true;
 }
 

@@ -7,6 +7,7 @@
  */
 #include "postgres.h"
 
+#include "parser/parse_type.h"
 #include "utils/builtins.h"
 
 #include "engine/kind.h"
@@ -42,6 +43,15 @@ static const Field fields[] = {
 	FIELD(first_rows, NUMBER), FIELD(least_rows, NUMBER),
 };
 
+/* Tasks run under the caller's path, where a built-in name may be hidden. */
+static char *
+type_qualify(char *type)
+{
+	if (list_length(typeStringToTypeName(type)->names) > 1)
+		return type;
+	return psprintf("pg_catalog.%s", type);
+}
+
 Recipe *
 recipe_for_key(const SplitKey *key)
 {
@@ -58,7 +68,7 @@ recipe_for_key(const SplitKey *key)
 
 		recipe->columns =
 			lappend(recipe->columns, pstrdup(quote_identifier(column->name)));
-		recipe->types = lappend(recipe->types, column->type);
+		recipe->types = lappend(recipe->types, type_qualify(column->type));
 		recipe->traits =
 			lappend(recipe->traits,
 					psprintf("%c%c",

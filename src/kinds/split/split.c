@@ -163,10 +163,14 @@ static Refusal *
 request_prepare_rewritten(Request *request)
 {
 	Analysis analysis = {.independent = request->independent};
+	Clauses clauses;
 	Refusal *refusal;
 
-	check_statement(request->statement, NULL, 0, true, request->footprint);
+	/* Any other statement is refused below, with a better hint than this would give. */
+	check_text(request->statement, false);
 	analysis.text = sole_statement(request->statement);
+	if (clauses_of(parse_sql(analysis.text), &clauses))
+		check_statement(request->statement, NULL, 0, true, request->footprint);
 	if ((refusal = analyze(&analysis, request->relation, request->key_text)) !=
 		NULL)
 		return refusal;

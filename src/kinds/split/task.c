@@ -22,6 +22,7 @@
 #include "engine/submit.h"
 #include "errcodes.h"
 #include "kinds/kinds.h"
+#include "kinds/split/bulk.h"
 #include "kinds/split/plan.h"
 #include "kinds/split/watch.h"
 
@@ -139,7 +140,8 @@ split_policy(const Job *job, const Task *task, Policy *policy)
 	int64 patience =
 		(int64) (PATIENCE * pace.target * pow(1.3, timeouts) * USECS_PER_SEC);
 
-	if (can_be_cut(task, range) && remedy_for(task->failure.code))
+	if (task->failure.code == ERRCODE_FANOUT_NOT_SPLITTABLE ||
+		(can_be_cut(task, range) && remedy_for(task->failure.code)))
 		policy->retries = 0;
 
 	if (needs_cut(job, task, range))
@@ -213,6 +215,8 @@ run_rewritten(const Recipe *recipe, const Range *range)
 	int64 rows;
 
 	watch_statement(recipe);
+	if (recipe->written)
+		bulk_allow();
 	rows =
 		statement_run_into(range_statement(recipe, range), NULL, true,
 						   recipe->guarded ? watch_new_rows() : None_Receiver);
