@@ -8,7 +8,8 @@
  * rest, each longer than the last.
  *
  * Looks at what the workers are doing spare most trials: more workers can help
- * only those that wait for something other than a core or each other.
+ * only those that wait for something other than a core, their own
+ * writes or each other.
  *
  * Everything here needs shared->lock.
  */
@@ -104,11 +105,13 @@ climb_sample(Crew *crew, TimestampTz now)
 		/* Not all code reports what it waits for. */
 		class = worker_wait_class(worker);
 		climb->samples++;
-		if (class == PG_WAIT_LOCK || class == PG_WAIT_LWLOCK ||
-			(class == PG_WAIT_IO &&
-			 worker->proc->wait_event_info != WAIT_EVENT_DATA_FILE_READ))
+		if (class == PG_WAIT_LOCK)
 			climb->contended++;
-		else if (class != 0 || worker_is_dormant(worker, now))
+		else if (class == PG_WAIT_IO)
+			climb->sleeping +=
+				worker->proc->wait_event_info == WAIT_EVENT_DATA_FILE_READ;
+		else if (class != PG_WAIT_LWLOCK &&
+				 (class != 0 || worker_is_dormant(worker, now)))
 			climb->sleeping++;
 	}
 }

@@ -33,7 +33,7 @@ typedef struct Climb
 	Stretch window;
 	int samples;   /* looks at a worker ... */
 	int sleeping;  /* ... that waited for something outside the server */
-	int contended; /* ... that waited for a lock, or for its writes */
+	int contended; /* ... that waited for a lock */
 
 	/* The step on trial, if from_workers is not 0 */
 	int from_target;

@@ -1,11 +1,14 @@
 /*
  * wal.c
- *		Creating WAL segments before they are needed.
+ *		Keeping a worker that writes much from waiting for the WAL.
  *
  * A large job soon uses up the segments that checkpoints have recycled.  Whoever
  * first needs a new one then fills and syncs it while holding the WAL write lock,
- * and every other writer in the server stands still.  A worker that writes much
- * therefore creates the next few between its tasks, holding nothing.
+ * and every other writer in the server stands still.  So the worker creates the
+ * next few between its tasks, holding nothing.
+ *
+ * The same happens when the WAL buffers fill between two rounds of the WAL writer,
+ * which at this rate takes milliseconds.  So the worker keeps nudging it.
  */
 #include "postgres.h"
 
@@ -14,6 +17,7 @@
 #include "access/xlog.h"
 #include "access/xlog_internal.h"
 #include "executor/instrument.h"
+#include "utils/timeout.h"
 
 #include "engine/shared.h"
 #include "engine/wal.h"
@@ -21,6 +25,40 @@
 /* In segments */
 #define MIN_AHEAD 2
 #define MAX_AHEAD 16
+
+#define NUDGE_MS 2
+#define NUDGE_BYTES ((uint64) 256 * 1024)
+
+static TimeoutId nudger = MAX_TIMEOUTS;
+
+/* In a signal handler. */
+static void
+nudge(void)
+{
+	static uint64 seen;
+
+	if (pgWalUsage.wal_bytes - seen < NUDGE_BYTES ||
+		!ProcGlobal->walwriterLatch)
+		return;
+	seen = pgWalUsage.wal_bytes;
+	SetLatch(ProcGlobal->walwriterLatch);
+}
+
+static void
+nudger_start(void)
+{
+	if (nudger == MAX_TIMEOUTS)
+		nudger = RegisterTimeout(USER_TIMEOUT, nudge);
+	if (!get_timeout_active(nudger))
+		enable_timeout_every(nudger, GetCurrentTimestamp(), NUDGE_MS);
+}
+
+void
+wal_rest(void)
+{
+	if (nudger != MAX_TIMEOUTS)
+		disable_timeout(nudger, false);
+}
 
 /* Returns the next segment up to that one that nobody has seen to, or 0. */
 static XLogSegNo
@@ -36,6 +74,7 @@ segment_claim(XLogSegNo current, XLogSegNo last)
 	return segment <= last ? segment : 0;
 }
 
+/* After each task. */
 void
 wal_prepare_ahead(void)
 {
@@ -48,6 +87,7 @@ wal_prepare_ahead(void)
 	if (written < (uint64) wal_segment_size / 4)
 		return;
 	seen = pgWalUsage.wal_bytes;
+	nudger_start();
 
 	/* Our next task and the others' will write about as much again. */
 	ahead = Min(MIN_AHEAD + 3 * written / wal_segment_size,

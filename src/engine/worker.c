@@ -270,6 +270,7 @@ worker_sleep(void)
 	bool flushed = false;
 	bool woken;
 
+	wal_rest();
 	pgstat_report_activity(STATE_IDLE, NULL);
 	while (me->asleep && !me->dismissed && GetCurrentTimestamp() < until)
 	{
