@@ -285,7 +285,7 @@ def test_look_alikes_in_the_search_path_go_unused(db, key):
                 CREATE OPERATOR decoy.{operator} (FUNCTION = decoy.wrong,
                     LEFTARG = {type_name}, RIGHTARG = {type_name})""")
     db.run("""ALTER TABLE items ADD CHECK (id <> 17 OR n = 0);
-              UPDATE items SET note = id WHERE id % 3 = 0""")
+              UPDATE items SET note = id""")
     user = db.connect()
     user.run("SET search_path = decoy, pg_catalog, public")
     with raises("23514"):
