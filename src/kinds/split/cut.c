@@ -30,7 +30,9 @@ cut_at_marks(Range *rest, int spaces, int most)
 	double rows = rest->rows / (list_length(rest->marks) + 1) * spaces;
 	List *pieces = NIL;
 
-	while (list_length(pieces) < most - 1 && list_length(rest->marks) >= spaces)
+	/* What is left over should be worth a task. */
+	while (list_length(pieces) < most - 1 &&
+		   list_length(rest->marks) >= spaces + (pieces ? spaces / 3 : 0))
 	{
 		Range *head =
 			range_behead(rest, list_nth(rest->marks, spaces - 1), rows);

@@ -24,6 +24,9 @@
 #define FIRST_RANGE_COST 16
 #define NEGLIGIBLE_COST 1000
 
+/* Of all tasks together, as a part of the statement's own cost */
+#define MAX_OVERHEAD 0.25
+
 #define RANGE_BYTES (64.0 * 1024 * 1024)
 #define MAX_RANGES 256
 #define MAX_MARKS 64 /* of a range */
@@ -219,56 +222,78 @@ sample_divide(const Sample *sample, double size)
 }
 
 /*
- * What a task costs however small its range: a scan for want of an index, another
- * table to hash, a subquery to run.  Ranges are kept large enough to outweigh it.
+ * What a task in the middle of the table, with that part of the rows, costs beyond its
+ * share: a scan for want of an index, another table to hash, a subquery to run.
  */
 static double
-plan_least_rows(const Recipe *recipe, const Sample *sample, double cost)
+plan_overhead(const Recipe *recipe, const Sample *sample, const Estimate *whole,
+			  double part)
 {
-	Bound middle = sample->keys
-					   ? list_nth(sample->keys, list_length(sample->keys) / 2)
-					   : NULL;
-	double fixed;
+	int count = list_length(sample->keys);
+	int low = (int) (count * (1 - part) / 2);
+	int high = Min(low + (int) (count * part), count - 1);
+	Range *range;
 
-	if (!middle || !recipe->pieces)
-		return 1;
-	fixed =
-		estimate(range_statement(recipe, range_make(middle, middle, 0)), true)
-			.cost -
-		NEGLIGIBLE_COST;
-	return Max(1, sample->rows * Min(2 * fixed / cost, 1.0 / engine_cores()));
+	if (count == 0 || !recipe->pieces)
+		return 0;
+	range = range_make(list_nth(sample->keys, low),
+					   list_nth(sample->keys, high), 0);
+	return Max(0, estimate(range_statement(recipe, range), true).cost -
+					  part * whole->cost - NEGLIGIBLE_COST);
+}
+
+/* Chooses the recipe's sizes.  Returns how many of the ranges are worth having. */
+static double
+plan_sizes(Recipe *recipe, const Sample *sample, const Estimate *whole,
+		   double count)
+{
+	double cost = Max(1, whole->cost + ROW_WRITE_COST * whole->rows);
+	double overhead = plan_overhead(recipe, sample, whole, 1 / count);
+	double least = Min(2 * plan_overhead(recipe, sample, whole, 0) / cost,
+					   1.0 / engine_cores());
+
+	recipe->least_rows = Max(1, sample->rows * least);
+	recipe->first_rows = Max(1, sample->rows * FIRST_RANGE_COST / cost);
+	recipe->prefers_large = overhead * count > MAX_OVERHEAD * cost;
+	if (!recipe->prefers_large)
+		return count;
+
+	/* Feeling the way with small tasks would cost more than it could save. */
+	recipe->first_rows =
+		Max(1, sample->rows * Min(overhead, RANGE_COST) / cost);
+	return Max(engine_cores(), MAX_OVERHEAD * cost / overhead);
 }
 
 /* Sets the recipe's sizes too. */
 List *
 plan_ranges(Recipe *recipe, const SplitKey *key)
 {
-	int few = 2 * engine_cores();
+	const Rel *rel = rel_table(key->rel);
 	Estimate table =
 		estimate(psprintf("SELECT FROM %s", recipe->relation), false);
-	Estimate work = recipe->pieces
-						? estimate(range_statement(recipe, &(Range){0}), true)
-						: table;
-	double cost = Max(1, work.cost + ROW_WRITE_COST * work.rows);
-	double toasted =
-		rel_table(key->rel)->bytes - rel_table(key->rel)->blocks * BLCKSZ;
-	double count = recipe->chunk_rows > 0 ? table.rows / recipe->chunk_rows
-				   : key->indexed
-					   ? Max(few, Max(cost / RANGE_COST, toasted / RANGE_BYTES))
-					   : few;
-	Sample sample =
-		sample_table(recipe, key, table.rows, (int) Min(count, MAX_RANGES));
+	Estimate whole = recipe->pieces
+						 ? estimate(range_statement(recipe, &(Range){0}), true)
+						 : table;
+	double count = 2 * engine_cores();
 	double size = recipe->chunk_rows;
+	Sample sample;
 	List *ranges;
 
+	if (size > 0)
+		count = table.rows / size;
+	else if (key->indexed)
+		count = Max(count,
+					Max((whole.cost + ROW_WRITE_COST * whole.rows) / RANGE_COST,
+						(rel->bytes - rel->blocks * BLCKSZ) / RANGE_BYTES));
+	count = Min(count, MAX_RANGES);
+	sample = sample_table(recipe, key, table.rows, (int) count);
+
+	if (size == 0 && key->indexed)
+		count = plan_sizes(recipe, &sample, &whole, count);
+	else if (size == 0)
+		recipe->least_rows = Max(1, sample.rows / count);
 	if (size == 0)
-	{
-		recipe->first_rows = Max(1, sample.rows * FIRST_RANGE_COST / cost);
-		recipe->least_rows = key->indexed
-								 ? plan_least_rows(recipe, &sample, cost)
-								 : Max(1, sample.rows / few);
-		size = Max(recipe->least_rows, sample.rows / Min(count, MAX_RANGES));
-	}
+		size = Max(recipe->least_rows, sample.rows / count);
 	ranges = sample_divide(&sample, size);
 
 	for (int i = 0; i < recipe_width(recipe) && !recipe->last_key; i++)

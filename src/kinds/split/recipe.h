@@ -35,9 +35,10 @@ typedef struct Recipe
 	List *read;
 
 	/* Sizes of ranges, in rows of the table */
-	double chunk_rows; /* as asked for, or 0 */
-	double first_rows; /* to try the statement's speed on */
-	double least_rows; /* below which a task's fixed cost would dominate */
+	double chunk_rows;	/* as asked for, or 0 */
+	double first_rows;	/* to try the statement's speed on */
+	double least_rows;	/* below which a task's fixed cost would dominate */
+	bool prefers_large; /* that cost is high enough to make tasks last longer */
 } Recipe;
 
 #define TRAIT_NULLABLE 'n'

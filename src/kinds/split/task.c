@@ -38,7 +38,8 @@
 #define MAX_PIECES 64
 
 #define TARGET_SECONDS 0.4
-#define PATIENCE 5 /* times the target, until a range is halved */
+#define LONG_TARGET_SECONDS 0.7
+#define PATIENCE 4 /* times the target, until a range is halved */
 #define MAX_GROWTH 16
 
 /* Meanwhile, it keeps others from the rows that it has. */
@@ -69,9 +70,11 @@ pace_learn(double rows, double seconds)
 	fit = rows * Min(pace.target / Max(seconds, 1e-6), MAX_GROWTH);
 	if (seconds > pace.target || fit > pace.rows)
 	{
-		pace.growing = seconds * MAX_GROWTH < pace.target;
+		pace.growing = fit > 1.3 * pace.rows && seconds < 0.8 * pace.target;
 		pace.rows = fit;
 	}
+	else
+		pace.growing = false;
 }
 
 static double
@@ -232,6 +235,8 @@ split_run(const Job *job, Task *task, const Policy *policy)
 	TimestampTz start = GetCurrentTimestamp();
 	int64 rows;
 
+	if (recipe->prefers_large)
+		pace.target = Max(pace.target, LONG_TARGET_SECONDS);
 	watch_begin(recipe);
 	if (needs_cut(job, task, range))
 	{
