@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "access/heapam.h"
+#include "access/heaptoast.h"
 #include "access/tableam.h"
 #include "access/xact.h"
 #include "catalog/pg_am.h"
@@ -159,6 +160,30 @@ table_prune(Table *table, ItemPointer tid, uint64 generation)
 	return unmoved;
 }
 
+/*
+ * Values in the TOAST table can be written or removed only under a snapshot, which a
+ * task's transaction has none of between statements.  Builds with assertions insist on
+ * one for any write.  Returns whether the caller must pop it.
+ */
+static bool
+snapshot_push(bool may_toast)
+{
+#ifdef USE_ASSERT_CHECKING
+	may_toast = true;
+#endif
+	if (!may_toast || ActiveSnapshotSet())
+		return false;
+	PushActiveSnapshot(store_snapshot());
+	return true;
+}
+
+static void
+snapshot_pop(bool pushed)
+{
+	if (pushed)
+		PopActiveSnapshot();
+}
+
 static void
 index_add(Relation index, const TableIndex *about, Relation heap,
 		  ItemPointer tid, const Datum *values, const bool *nulls)
@@ -203,21 +228,39 @@ table_index(Table *table, Relation heap, int count, ItemPointer tids,
 	}
 }
 
-void
-table_add(Table *table, void *row)
+/* Inserts the row, or replaces the one at its position. */
+static void
+table_write(Table *table, void *row, bool replace)
 {
 	Relation heap = table_use(table, RowExclusiveLock);
 	Datum values[TABLE_MAX_COLUMNS];
 	bool nulls[TABLE_MAX_COLUMNS];
 	HeapTuple tuple;
+	bool pushed;
 
 	row_encode(table, row, values, nulls);
 	tuple = row_form(table, heap, values, nulls);
-	simple_heap_insert(heap, tuple);
+	pushed = snapshot_push(replace || tuple->t_len > TOAST_TUPLE_THRESHOLD);
+	if (replace)
+	{
+		CommandCounterIncrement();
+		simple_heap_update(heap, row, tuple);
+	}
+	else
+		simple_heap_insert(heap, tuple);
+	snapshot_pop(pushed);
+
 	*(ItemPointer) row = tuple->t_self;
-	table_index(table, heap, 1, row, values, nulls);
+	if (!HeapTupleIsHeapOnly(tuple))
+		table_index(table, heap, 1, row, values, nulls);
 	heap_freetuple(tuple);
 	table_close(heap, NoLock);
+}
+
+void
+table_add(Table *table, void *row)
+{
+	table_write(table, row, false);
 }
 
 /* Leaves garbage in the current memory context. */
@@ -231,6 +274,7 @@ table_add_many(Table *table, void *rows, size_t size, int count)
 	ItemPointer tids = palloc(count * sizeof(ItemPointerData));
 	Datum *values = palloc(count * width * sizeof(Datum));
 	bool *nulls = palloc(count * width);
+	bool pushed = snapshot_push(true);
 
 	for (int i = 0; i < count; i++)
 	{
@@ -242,6 +286,7 @@ table_add_many(Table *table, void *rows, size_t size, int count)
 						   slots[i], true);
 	}
 	heap_multi_insert(heap, slots, count, GetCurrentCommandId(true), 0, NULL);
+	snapshot_pop(pushed);
 	for (int i = 0; i < count; i++)
 		tids[i] = slots[i]->tts_tid;
 	table_index(table, heap, count, tids, values, nulls);
@@ -252,20 +297,7 @@ table_add_many(Table *table, void *rows, size_t size, int count)
 void
 table_change(Table *table, void *row)
 {
-	Relation heap = table_use(table, RowExclusiveLock);
-	Datum values[TABLE_MAX_COLUMNS];
-	bool nulls[TABLE_MAX_COLUMNS];
-	HeapTuple tuple;
-
-	CommandCounterIncrement();
-	row_encode(table, row, values, nulls);
-	tuple = row_form(table, heap, values, nulls);
-	simple_heap_update(heap, row, tuple);
-	*(ItemPointer) row = tuple->t_self;
-	if (!HeapTupleIsHeapOnly(tuple))
-		table_index(table, heap, 1, row, values, nulls);
-	heap_freetuple(tuple);
-	table_close(heap, NoLock);
+	table_write(table, row, true);
 }
 
 /* Adds a row that has no position yet, and changes one that has. */
@@ -278,17 +310,22 @@ table_save(Table *table, void *row)
 		table_add(table, row);
 }
 
-/* Returns false if another transaction changed or removed the row first. */
+/*
+ * Returns false if another transaction changed or removed the row first.  The caller has
+ * a snapshot, unless the row came from table_fetch.
+ */
 bool
 table_remove(Table *table, ItemPointer tid)
 {
 	Relation heap = table_use(table, RowExclusiveLock);
 	TM_FailureData failure;
 	TM_Result result;
+	bool pushed = snapshot_push(false);
 
 	CommandCounterIncrement();
 	result = heap_delete(heap, tid, GetCurrentCommandId(true), InvalidSnapshot,
 						 true, &failure, false);
+	snapshot_pop(pushed);
 	table_close(heap, NoLock);
 	return result == TM_Ok;
 }

@@ -372,7 +372,8 @@ fanout_ranges(PG_FUNCTION_ARGS)
 	engine_require();
 	arg_required(fcinfo, 0, "relation");
 	request_read_table(&request, fcinfo, 0);
-	if ((refusal = request_choose_key(&request, false)) != NULL)
+	refusal = request_choose_key(&request, false);
+	if (!request.recipe)
 		refusal_raise(refusal);
 	request.recipe->chunk_rows = request.chunk_rows;
 	ranges = plan_ranges(request.recipe, request.key);
