@@ -10,7 +10,7 @@ RETURNS text STABLE STRICT PARALLEL SAFE LANGUAGE c AS 'MODULE_PATHNAME', 'fanou
 CREATE FUNCTION fanout_store.progress(
     job bigint, OUT tasks bigint, OUT succeeded bigint, OUT failed bigint, OUT skipped bigint,
     OUT pending bigint, OUT rows bigint, OUT workers integer, OUT eta interval,
-    OUT waiting_for text)
+    OUT waiting_for text, OUT percent double precision)
 STABLE STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'fanout_progress';
 
 CREATE FUNCTION fanout_store.workers(
@@ -32,10 +32,7 @@ SELECT j.id, j.name, j.kind, j.owner, j.parent,
            'max_lag', coalesce(j.max_lag::text, pg_size_pretty(j.max_lag_size)),
            'pause_when', j.pause_when)) AS settings,
        p.tasks, p.succeeded, p.failed, p.skipped, p.pending, p.rows, p.workers,
-       CASE WHEN p.tasks > 0 THEN trunc(100.0 * (p.tasks - p.pending) / p.tasks, 1)
-            ELSE 100.0
-       END AS percent,
-       p.eta, p.waiting_for, j.submitted_at, j.started_at, j.finished_at,
+       trunc(p.percent::numeric, 1) AS percent, p.eta, p.waiting_for, j.submitted_at, j.started_at, j.finished_at,
        j.error_message AS error, j.error_code
 FROM fanout_store.own_job j
 LEFT JOIN LATERAL fanout_store.progress(j.id) p ON true;

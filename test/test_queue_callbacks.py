@@ -39,7 +39,7 @@ def test_on_error_hears_of_the_last_attempt(db):
 def test_on_error_hears_of_timeouts_and_failed_commits(db):
     db.run("""CREATE TABLE once (n int UNIQUE INITIALLY DEFERRED);
               CREATE TABLE heard (code text)""")
-    job = create(db, "INSERT INTO once VALUES (1), (1); SELECT gate($1)",
+    job = create(db, "INSERT INTO once VALUES ($1), ($1); SELECT gate($1)",
                  on_error="INSERT INTO heard VALUES ($2)", timeout="0.5 s")
     db.gate(2)
     enqueue_keys(db, 2)

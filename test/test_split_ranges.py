@@ -211,3 +211,57 @@ def test_job_whose_every_row_is_bad_stops_early(db):
         db.wait(job)
     assert db.job(job).tasks < 2000
     assert updates(db) == {0: 20_000}
+
+
+def test_percent_goes_by_rows(db):
+    make_items(db)
+    db.run("""CREATE INDEX ON items (n);
+              UPDATE items SET n = CASE WHEN id > 100 THEN 1000 ELSE id END""")
+    gate = db.gate(1000)
+    job = db.call("split", "UPDATE items SET note = gate(n)", key="n",
+                  chunk_rows=10, workers=1)
+    gate.reached()
+    row = db.job(job)
+    assert row.succeeded >= 9 and row.pending <= 2
+    assert 8 <= row.percent <= 12
+    gate.open()
+    db.wait(job)
+    assert db.job(job).percent == 100
+
+
+def test_ranges_cover_the_table_once(db):
+    db.run("""CREATE TABLE words ("100%" text, n int);
+              INSERT INTO words SELECT CASE WHEN n % 4 = 0 THEN '%s'
+                                            WHEN n % 9 > 0 THEN n || '%' END, n
+              FROM generate_series(1, 3000) n""")
+    conditions = db.column("""SELECT format(condition, 'w.')
+                              FROM fanout.ranges('words', '"100%"', 50)""")
+    found = [db.column(f"SELECT n FROM words w WHERE {condition}")
+             for condition in conditions]
+    assert sorted(sum(found, [])) == list(range(1, 3001))
+    assert 30 <= len(found) <= 60
+
+
+@pytest.mark.parametrize("target, code", [
+    ("id int PRIMARY KEY CHECK (id <> 17), note text", "23514"),
+    ("id int, note text, UNIQUE (id)", "23505"),
+    ("id int, note text NOT NULL", "23502"),
+])
+def test_rows_inserted_in_batches_keep_their_constraints(db, target, code):
+    make_items(db)
+    db.run(f"""
+        UPDATE items SET note = CASE WHEN id <> 17
+                                     THEN repeat(md5(id::text), id * 40) END;
+        CREATE TABLE copy ({target});
+        CREATE INDEX ON copy ((id + 1)) WHERE id > 3""")
+    if code == "23505":
+        db.run("INSERT INTO copy VALUES (17)")
+    job = db.call("split", "INSERT INTO copy SELECT id, note FROM items")
+    with raises(code):
+        db.wait(job)
+    assert (failures(db, job), db.job(job).rows) == ({"17": code}, 999)
+    assert db.column("SELECT id FROM (SELECT id, note FROM items "
+                     "EXCEPT TABLE copy) s WHERE id <> 17") == []
+    db.run("SET enable_seqscan = off")
+    assert db.column(
+        "SELECT id FROM copy WHERE id + 1 = 501 AND id > 3") == [500]

@@ -117,9 +117,10 @@ climb_sample(Crew *crew, TimestampTz now)
 }
 
 static double
-per_second(uint64 amount, const Stretch *from, const Stretch *to)
+stretch_rate(const Stretch *from, const Stretch *to)
 {
-	return (double) amount * USECS_PER_SEC / (double) (to->start - from->start);
+	return (double) (to->work - from->work) * USECS_PER_SEC /
+		   (double) (to->start - from->start);
 }
 
 static void
@@ -228,7 +229,7 @@ climb_measure(JobSlot *slot, const Stretch *now)
 		done < (uint64) 2 * climb->workers)
 		return;
 
-	rate = per_second(now->work - climb->window.work, &climb->window, now);
+	rate = stretch_rate(&climb->window, now);
 	if ((climb->from_workers && !climb_judge(climb, rate)) ||
 		!climb_step(climb, rate))
 		climb_rest(climb, now->start);
@@ -247,7 +248,7 @@ climb_track_rate(Climb *climb, const Stretch *now)
 		now->start - climb->recent.start < (int64) SLOW_TICK_MS * 1000)
 		return;
 
-	rate = per_second(now->done - climb->recent.done, &climb->recent, now);
+	rate = stretch_rate(&climb->recent, now);
 	climb->rate = climb->rate == 0 ? rate : 0.75 * climb->rate + 0.25 * rate;
 	climb->recent = *now;
 }

@@ -47,7 +47,7 @@ typedef struct Climb
 
 	/* For the ETA */
 	Stretch recent;
-	double rate; /* tasks a second */
+	double rate; /* tasks a second, by their weights */
 } Climb;
 
 extern void climb_init(Climb *climb);

@@ -169,6 +169,13 @@ identity_connect_without_login(Oid database, Oid role)
 	struct config_generic **settings = settings_list(&count);
 	char *name;
 
+#ifdef USE_ASSERT_CHECKING
+	ereport(
+		FATAL, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+		errmsg(
+			"a role without LOGIN cannot run jobs on a build with assertions"));
+#endif
+
 	for (int i = 0; i < count; i++)
 	{
 		const char *value = GetConfigOption(settings[i]->name, false, false);

@@ -69,6 +69,13 @@ typedef struct Kind
 	/* Once a chained task's success is committed: one to offer again, or 0. */
 	int64 (*follower)(const Job *job, const Task *task);
 
+	/*
+	 * Where tasks differ much in size: the weight of one that has yet to run, and
+	 * of all the job's tasks together.  Progress then goes by these.
+	 */
+	double (*weigh)(const Job *job, const Task *task);
+	double (*weigh_job)(const Job *job);
+
 	/* How many tasks cannot run because others have failed. */
 	int64 (*count_held)(const Job *job);
 

@@ -11,9 +11,11 @@
 #include "engine/crew.h"
 #include "engine/engine.h"
 #include "engine/governor.h"
+#include "engine/kind.h"
 #include "engine/progress.h"
 #include "store/history.h"
 
+#define MAX_WEIGHED_TASKS 5000
 #define MAX_ETA (36500.0 * USECS_PER_DAY)
 
 static const char *
@@ -69,6 +71,44 @@ slot_waiting_for(const JobSlot *slot)
 	return slot->timer != NEVER ? "a delayed task to come due" : NULL;
 }
 
+/* Those that are delayed are left out, as they are few. */
+static double
+pending_weight(const Job *job, int count)
+{
+	Ticket *tickets = palloc(count * sizeof(Ticket));
+	double weight = 0;
+	Task task;
+
+	count = task_read_tickets(job, 0, PG_INT64_MAX, tickets, count);
+	for (int i = 0; i < count; i++)
+		if (task_find(job, tickets[i].id, &task))
+			weight += kind_of(job)->weigh(job, &task);
+	return weight;
+}
+
+/* Many tasks are too many to read, and even out. */
+static void
+progress_weigh(Progress *progress)
+{
+	const Job *job = progress->job;
+	const Kind *kind = kind_of(job);
+	double total = (double) progress->tasks;
+
+	progress->left = (double) progress->pending;
+	if (kind->weigh && progress->pending > 0)
+	{
+		total = kind->weigh_job(job);
+		progress->left =
+			progress->pending <= MAX_WEIGHED_TASKS
+				? pending_weight(job, (int) progress->pending)
+				: total * progress->left / (double) progress->tasks;
+	}
+	progress->percent = progress->pending == 0 ? 100
+						: total > progress->left
+							? Min(100 * (total - progress->left) / total, 99.9)
+							: 0;
+}
+
 static void
 progress_read_tables(void *arg)
 {
@@ -103,6 +143,7 @@ progress_read(const Job *job)
 	double rate = 0;
 
 	store_at_one_moment(progress_read_tables, &progress);
+	progress_weigh(&progress);
 	if (job->state == JOB_SUCCEEDED)
 		return progress;
 
@@ -124,8 +165,7 @@ progress_read(const Job *job)
 		return progress;
 	if (rate > 0)
 		progress.eta =
-			(int64) Min((double) progress.pending / rate * USECS_PER_SEC,
-						MAX_ETA);
+			(int64) Min(progress.left / rate * USECS_PER_SEC, MAX_ETA);
 	if (!progress.waiting_for && progress.workers == 0 &&
 		(child = job_find_unfinished_child(job->id, 0)) != NULL)
 		progress.waiting_for = psprintf("child job " INT64_FORMAT ", which %s",

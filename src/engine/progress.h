@@ -16,6 +16,9 @@ typedef struct Progress
 	int64 skipped;
 	int64 pending;
 	int64 rows;
+	double
+		left; /* the weight of the pending tasks; their number, if they are alike */
+	double percent;
 	int workers;
 	int64 eta; /* microseconds, or NO_COUNT */
 	const char *waiting_for;

@@ -48,8 +48,10 @@ progress_row(const Progress *progress, TupleDesc desc)
 					  Int64GetDatum(progress->rows),
 					  Int32GetDatum(progress->workers),
 					  IntervalPGetDatum(&eta),
-					  waiting_for ? CStringGetTextDatum(waiting_for) : 0};
-	bool nulls[] = {[7] = progress->eta == NO_COUNT, [8] = !waiting_for};
+					  waiting_for ? CStringGetTextDatum(waiting_for) : 0,
+					  Float8GetDatum(progress->percent)};
+	bool nulls[lengthof(values)] =
+		{[7] = progress->eta == NO_COUNT, [8] = !waiting_for};
 
 	return HeapTupleGetDatum(
 		heap_form_tuple(BlessTupleDesc(desc), values, nulls));

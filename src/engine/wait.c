@@ -56,8 +56,7 @@ wait_report(Wait *wait, const Job *job, TimestampTz now)
 	initStringInfo(&text);
 	appendStringInfo(&text,
 					 INT64_FORMAT " of " INT64_FORMAT " tasks done (%d%%)",
-					 done, progress.tasks,
-					 (int) (100 * done / Max(progress.tasks, 1)));
+					 done, progress.tasks, (int) progress.percent);
 	if (progress.failed > 0)
 		appendStringInfo(&text, ", " INT64_FORMAT " failed", progress.failed);
 	appendStringInfo(&text, ", %d worker%s", progress.workers,

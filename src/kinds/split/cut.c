@@ -12,6 +12,15 @@
 #include "kinds/split/plan.h"
 #include "kinds/split/site.h"
 
+static double
+range_count(const Recipe *recipe, const Range *range, bool after_low)
+{
+	return strtod(site_value(
+					  psprintf("SELECT pg_catalog.count(*) %s",
+							   range_rows_sql(recipe, range, after_low))),
+				  NULL);
+}
+
 /* Takes a piece off the start of "rest", which must have more above the bound. */
 static Range *
 range_behead(Range *rest, Bound bound, double rows)
@@ -57,7 +66,7 @@ cut_by_counting(const Recipe *recipe, Range *rest, double rows, int most)
 
 		if (!bound)
 		{
-			rest->rows = Min(rest->rows, rows);
+			rest->rows = range_count(recipe, rest, false);
 			break;
 		}
 		pieces = lappend(pieces, range_behead(rest, bound, rows));
@@ -67,7 +76,8 @@ cut_by_counting(const Recipe *recipe, Range *rest, double rows, int most)
 
 /*
  * Cuts pieces of about so many rows off the start; the last of at most "most" has
- * what is left.  The first may have to be cut again.
+ * what is left.  The first may have to be cut again.  If there is just one,
+ * the range is as small as it can be made this way.
  */
 List *
 cut_to_size(const Recipe *recipe, const Range *range, double rows, int most)
@@ -86,10 +96,7 @@ cut_to_size(const Recipe *recipe, const Range *range, double rows, int most)
 List *
 cut_evenly(const Recipe *recipe, const Range *range, int pieces)
 {
-	double above =
-		strtod(site_value(psprintf("SELECT pg_catalog.count(*) %s",
-								   range_rows_sql(recipe, range, true))),
-			   NULL);
+	double above = range_count(recipe, range, true);
 
 	return cut_by_counting(recipe,
 						   range_make(range->low, range->high, above + 1),

@@ -294,6 +294,7 @@ plan_ranges(Recipe *recipe, const SplitKey *key)
 		recipe->least_rows = Max(1, sample.rows / count);
 	if (size == 0)
 		size = Max(recipe->least_rows, sample.rows / count);
+	recipe->table_rows = sample.rows;
 	ranges = sample_divide(&sample, size);
 
 	for (int i = 0; i < recipe_width(recipe) && !recipe->last_key; i++)

@@ -33,15 +33,15 @@ typedef struct Field
 	}
 
 static const Field fields[] = {
-	FIELD(relation, TEXT),		FIELD(columns, LIST),
-	FIELD(types, LIST),			FIELD(traits, LIST),
-	FIELD(operators, TEXT),		FIELD(indexed, LIST),
-	FIELD(pieces, LIST),		FIELD(holes, LIST),
-	FIELD(last_key, TEXT),		FIELD(time, TEXT),
-	FIELD(guarded, FLAG),		FIELD(written, LIST),
-	FIELD(read, LIST),			FIELD(chunk_rows, NUMBER),
-	FIELD(first_rows, NUMBER),	FIELD(least_rows, NUMBER),
-	FIELD(prefers_large, FLAG),
+	FIELD(relation, TEXT),	   FIELD(columns, LIST),
+	FIELD(types, LIST),		   FIELD(traits, LIST),
+	FIELD(operators, TEXT),	   FIELD(indexed, LIST),
+	FIELD(pieces, LIST),	   FIELD(holes, LIST),
+	FIELD(last_key, TEXT),	   FIELD(time, TEXT),
+	FIELD(guarded, FLAG),	   FIELD(written, LIST),
+	FIELD(read, LIST),		   FIELD(table_rows, NUMBER),
+	FIELD(chunk_rows, NUMBER), FIELD(first_rows, NUMBER),
+	FIELD(least_rows, NUMBER), FIELD(prefers_large, FLAG),
 };
 
 /* Tasks run under the caller's path, where a built-in name may be hidden. */

@@ -35,6 +35,7 @@ typedef struct Recipe
 	List *read;
 
 	/* Sizes of ranges, in rows of the table */
+	double table_rows;
 	double chunk_rows;	/* as asked for, or 0 */
 	double first_rows;	/* to try the statement's speed on */
 	double least_rows;	/* below which a task's fixed cost would dominate */

@@ -382,16 +382,19 @@ fanout_ranges(PG_FUNCTION_ARGS)
 	while (ranges != NIL)
 	{
 		Range *range = linitial(ranges);
+		List *pieces = list_make1(range);
 
 		CHECK_FOR_INTERRUPTS();
 		ranges = list_delete_first(ranges);
-		if (request.chunk_rows > 0 && is_oversize(range, request.chunk_rows))
-			ranges = list_concat(cut_to_size(request.recipe, range,
-											 request.chunk_rows, INT_MAX),
-								 ranges);
+		if (request.chunk_rows > 0 && !range->nulls &&
+			is_oversize(range, request.chunk_rows))
+			pieces =
+				cut_to_size(request.recipe, range, request.chunk_rows, INT_MAX);
+		if (list_length(pieces) > 1)
+			ranges = list_concat(pieces, ranges);
 		else
 			range_put((ReturnSetInfo *) fcinfo->resultinfo, request.recipe,
-					  range);
+					  linitial(pieces));
 	}
 	return 0;
 }

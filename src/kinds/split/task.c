@@ -31,6 +31,7 @@
 #define RANGE_NARROW (1 << 1) /* it failed on its data */
 #define RANGE_ONE_KEY (1 << 2)
 #define RANGE_WAS_CUT (1 << 3) /* in this turn */
+#define RANGE_SIZED (1 << 4)   /* most of its rows have one key */
 #define RANGE_TIMEOUT                                                          \
 	(1 << 8) /* and up: how often it or its forebears timed out */
 
@@ -102,7 +103,8 @@ needs_cut(const Job *job, const Task *task, const Range *range)
 {
 	return can_be_cut(task, range) &&
 		   ((task->flags & (RANGE_HALVE | RANGE_NARROW)) ||
-			is_oversize(range, wanted_rows(job, recipe_of(job))));
+			(!(task->flags & RANGE_SIZED) &&
+			 is_oversize(range, wanted_rows(job, recipe_of(job)))));
 }
 
 /* How to cut a range that ended with this error; 0 if it would fail again anyway. */
@@ -171,7 +173,7 @@ split_cut(const Job *job, Task *task, const Range *range)
 	int added = list_length(pieces) - 1;
 	Task *tasks = palloc0(added * sizeof(Task));
 
-	task->flags &= ~remedy;
+	task->flags &= ~(remedy | RANGE_SIZED);
 	for (int i = 0; i < added; i++)
 	{
 		range_to_task(recipe, list_nth(pieces, i + 1), &tasks[i]);
@@ -180,7 +182,7 @@ split_cut(const Job *job, Task *task, const Range *range)
 	submit_more(job, tasks, added);
 
 	range_to_task(recipe, linitial(pieces), task);
-	task->flags |= RANGE_WAS_CUT;
+	task->flags |= RANGE_WAS_CUT | (added == 0 ? RANGE_SIZED : 0);
 	if (remedy && added == 0)
 	{
 		task->flags |= RANGE_ONE_KEY;
@@ -298,10 +300,24 @@ split_conclude(const Job *job, Task *task)
 		task->args = NULL; /* the label says it all */
 }
 
+static double
+split_weigh(const Job *job, const Task *task)
+{
+	return range_of_task(recipe_of(job), task)->rows;
+}
+
+static double
+split_weigh_job(const Job *job)
+{
+	return recipe_of(job)->table_rows;
+}
+
 const Kind split_kind = {
 	.name = "split",
 	.once = true,
 	.policy = split_policy,
 	.run = split_run,
 	.conclude = split_conclude,
+	.weigh = split_weigh,
+	.weigh_job = split_weigh_job,
 };
