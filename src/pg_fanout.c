@@ -29,4 +29,5 @@ _PG_init(void)
 	kind_register(&flow_kind);
 	kind_register(&split_kind);
 	engine_init();
+	queue_init();
 }

@@ -2,6 +2,8 @@
 
 import os
 
+import pytest
+
 from harness import WORK, fanout, keys, until, upto
 
 SLEEP = "SELECT pg_sleep(0.02)"
@@ -155,3 +157,14 @@ def test_measuring_does_not_fail_tasks_that_are_not_atomic(db):
     job = db.for_each(keys(600), "SELECT * FROM far", atomic=False)
     db.wait(job, raise_error=False)
     assert db.job(job).failed < 20
+
+
+@pytest.mark.parametrize("processes", ["1", "2"])
+def test_no_process_at_all_is_explained(private_server, processes):
+    db = private_server({"max_worker_processes": processes}).database()
+    job = db.for_each(keys(3), WORK)
+    db.until_job(job, "waiting_for LIKE '%max_worker_processes%'")
+    db.cluster.configure({"max_worker_processes": "3"})
+    db.restart()
+    db.wait(job)
+    assert db.done() == upto(3)

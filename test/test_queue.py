@@ -389,3 +389,28 @@ def test_request_that_closes_its_queue_is_counted(db):
         enqueue(db, 2)
     db.until_job(job, "state = 'succeeded'")
     assert (db.done(), db.job(job).tasks) == ([1, 2], 2)
+
+
+def test_many_requests_of_one_statement_follow_its_fate(db):
+    job = create(db)
+    db.run("""
+        CREATE FUNCTION stumble(n int) RETURNS int LANGUAGE plpgsql AS $$
+        BEGIN
+            IF n % 100 = 0 THEN
+                PERFORM fanout.enqueue('q', -m) FROM generate_series(1, 50) m
+                WHERE 1 / (50 - m) >= 0;
+            END IF;
+            RETURN n;
+        EXCEPTION WHEN division_by_zero THEN
+            RETURN n;
+        END $$""")
+    with db.transaction():
+        db.run("SELECT fanout.enqueue('q', stumble(n)) "
+               "FROM generate_series(1, 700) n")
+        assert len(db.tasks(job)) == 700
+        with db.transaction(rollback=True):
+            db.run("SELECT fanout.enqueue('q', 0) FROM generate_series(1, 99)")
+        db.run(f"SELECT count(fanout.enqueue('q', n)), fanout.close({job}) "
+               "FROM generate_series(701, 800) n")
+    db.wait(job)
+    assert (db.job(job).tasks, db.done()) == (800, upto(800))

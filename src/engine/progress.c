@@ -66,6 +66,8 @@ slot_waiting_for(const JobSlot *slot)
 		return "locks: see blocked_by in fanout.workers";
 	if (shortage != SHORTAGE_NONE || slot->busy > 0)
 		return shortage_text(shortage);
+	if (!shared->launcher)
+		return "the launcher: if it does not start, raise max_worker_processes";
 	if (crew_backlog(slot) > 0)
 		return "a worker to start";
 	return slot->timer != NEVER ? "a delayed task to come due" : NULL;

@@ -13,4 +13,6 @@ extern const Kind queue_kind;
 extern const Kind flow_kind;
 extern const Kind split_kind;
 
+extern void queue_init(void);
+
 #endif

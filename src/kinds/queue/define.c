@@ -193,6 +193,7 @@ fanout_close(PG_FUNCTION_ARGS)
 	if (!job_is_open(job))
 		PG_RETURN_VOID();
 
+	batch_require_stored();
 	queue_lock(job, ExclusiveLock);
 	job->tasks = progress_read(job).tasks;
 	lifecycle_save(job);
@@ -219,6 +220,7 @@ queue_resume(Job *job)
 void
 queue_drop(Job *job)
 {
+	batch_require_stored();
 	job_invalidate();
 	if (job->own_table)
 		task_drop_table(job, false);

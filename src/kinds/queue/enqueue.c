@@ -104,7 +104,7 @@ request_insert(Request *request)
 		return task_insert_unique(queue->job, task, request_is_twin, request);
 	}
 	task->id = task_next_id();
-	task_save(queue->job, task);
+	batch_insert(queue->job, task);
 	return task->id;
 }
 
