@@ -53,7 +53,7 @@ class Twins(Connection):
         for schema in (self._single, self._split):
             self.run(f"CREATE SCHEMA {schema}")
             self._use(schema)
-            self.run(setup)
+            self.run(setup.replace("{schema}", schema))
 
     def _use(self, schema):
         self.run(f"SET search_path = {schema}, public")
@@ -73,14 +73,16 @@ class Twins(Connection):
     def compare(self, statement, may_refuse=False, **options):
         """Run it both ways. Return the job, or None if it was refused."""
         before = may_refuse and self._contents(self._split)
+        single, split = (statement.replace("{schema}", schema)
+                         for schema in (self._single, self._split))
         with self.transaction():  # so that both have the same now()
             self._use(self._single)
-            rows = self.run(statement).rowcount
+            rows = self.run(single).rowcount
             self.run("SET CONSTRAINTS ALL IMMEDIATE")
             self._use(self._split)
             try:
                 with self.transaction():
-                    job = self.call("split", statement, **options)
+                    job = self.call("split", split, **options)
             except psycopg.errors.FeatureNotSupported as refusal:
                 assert may_refuse, refusal
                 assert refusal.diag.message_hint, refusal

@@ -51,9 +51,8 @@ tokens_scan(const char *text, int *count)
 			token->symbol = '$';
 		else if (code < TOKEN_IDENT)
 			token->symbol = (char) (code ? code : ';');
-		else if (code > TOKEN_PARAM &&
-				 isalpha((unsigned char) text[location]) && !is_label)
-			token->keyword = value.keyword;
+		else if (code > TOKEN_PARAM && isalpha((unsigned char) text[location]))
+			*(is_label ? &token->name : &token->keyword) = value.keyword;
 	} while (code != 0);
 
 	scanner_finish(scanner);

@@ -24,4 +24,11 @@ token_is(const Token *token, const char *keyword)
 	return token->keyword && strcmp(token->keyword, keyword) == 0;
 }
 
+/* A key word or a name; for any other token, "". */
+static inline const char *
+token_word(const Token *token)
+{
+	return token->keyword ? token->keyword : token->name ? token->name : "";
+}
+
 #endif

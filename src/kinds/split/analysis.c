@@ -61,12 +61,12 @@ static Refusal *
 check_key_stays(Analysis *analysis)
 {
 	const Reference *table = analysis->path->table;
-	List *assigned = table->writer ? statement_assignments(table->writer) : NIL;
-	List *changed = columns_changed(table->rel, assigned);
+	List *changed;
 	ListCell *cell;
 
-	if (assigned == NIL)
+	if (!table->writer || statement_assignments(table->writer) == NIL)
 		return NULL;
+	changed = columns_changed(table->rel, target_changes(table));
 
 	foreach (cell, analysis->key->attributes)
 	{
@@ -113,6 +113,28 @@ check_numbering(const Analysis *analysis)
 		"its ORDER BY decides which row draws which number from a sequence");
 }
 
+/* Is this ColumnRef in the split table's own statement certainly the table's? */
+static bool
+is_column_of_table(const Analysis *analysis, const Node *column)
+{
+	const Reference *table = analysis->path->table;
+	ListCell *cell;
+
+	foreach (cell, analysis->survey->parts)
+	{
+		Part *part = lfirst(cell);
+
+		if (list_member_ptr(part->uses, column) &&
+			!path_includes(analysis->path, part->node) &&
+			!part_borrows(part, column))
+			return false;
+	}
+	if (column_qualifier(column))
+		return strcmp(column_qualifier(column), range_alias(table->name)) == 0;
+	return !column_name(column) ||
+		   rel_attribute(table->rel, column_name(column));
+}
+
 /* A statement that reads none of its target's columns escapes the policies for SELECT. */
 static Refusal *
 check_policies(const Analysis *analysis)
@@ -123,8 +145,8 @@ check_policies(const Analysis *analysis)
 
 	if (!table->writer || secured->policies == NIL)
 		return NULL;
-	foreach (cell, column_names_in(table->writer))
-		if (rel_attribute(table->rel, lfirst(cell)))
+	foreach (cell, columns_in(table->writer))
+		if (is_column_of_table(analysis, lfirst(cell)))
 			return NULL;
 	if (!site_catalog(
 			"SELECT FROM pg_policy WHERE polrelid = %u AND polcmd <> '*'",

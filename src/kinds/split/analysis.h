@@ -36,6 +36,10 @@ extern Refusal *refuse_keyless(const Rel *rel);
 extern Refusal *check_effects(Analysis *analysis);
 extern List *columns_changed(const Rel *rel, List *assigned);
 extern List *statement_assignments(Node *statement);
+extern List *target_changes(const Reference *target);
+extern int statement_events(Node *statement);
+
+/* triggers.c */
 extern Refusal *check_key_triggers(Analysis *analysis, const Reference *target,
 								   List *columns);
 

@@ -13,14 +13,6 @@
 #include "kinds/split/site.h"
 #include "kinds/split/syntax.h"
 
-/* The family, as an SQL array. */
-char *
-rel_family_sql(const Rel *rel)
-{
-	return psprintf("%s::regclass[]",
-					quote_literal_cstr(strings_format(rel->family)));
-}
-
 /* Sizes come from the files, since the statistics may be old or missing. */
 static void
 rel_read_family(Rel *rel)
@@ -35,7 +27,7 @@ rel_read_family(Rel *rel)
 		"          pg_get_expr(polqual, polrelid), pg_get_expr(polwithcheck, polrelid)]) e"
 		"        WHERE polrelid = c.oid AND e IS NOT NULL AND row_security_active(c.oid)) "
 		"FROM pg_class c, ("
-		"  SELECT array_agg(oid::regclass::text),"
+		"  SELECT array_agg(oid::regclass::text), format('%%L::oid[]', array_agg(oid)),"
 		"    sum(pg_relation_size(oid)) / current_setting('block_size')::int,"
 		"    sum(pg_table_size(oid)) FROM family) f "
 		"WHERE c.oid = %u",
@@ -45,9 +37,10 @@ rel_read_family(Rel *rel)
 	rel->kind = row[1][0];
 	rel->query = rel->kind == RELKIND_VIEW ? parse_sql(row[2]) : NULL;
 	rel->family = strings_parse(row[3]);
-	rel->blocks = strtod(row[4], NULL);
-	rel->bytes = strtod(row[5], NULL);
-	rel->policies = strings_parse(row[6]);
+	rel->family_sql = row[4];
+	rel->blocks = strtod(row[5], NULL);
+	rel->bytes = strtod(row[6], NULL);
+	rel->policies = strings_parse(row[7]);
 }
 
 static void
@@ -114,7 +107,7 @@ rel_read_indexes(Rel *rel)
 			"    LEFT JOIN pg_attribute ON (attrelid, attnum) = (indrelid, indkey[n])) k "
 			"WHERE indrelid = ANY (%s) AND (indrelid = %u OR indisunique OR indisexclusion) "
 			"ORDER BY indisprimary DESC, indnkeyatts, indexrelid",
-			rel->oid, rel_family_sql(rel), rel->oid))
+			rel->oid, rel->family_sql, rel->oid))
 	{
 		char **row = lfirst(cell);
 		RelIndex *index = palloc(sizeof(RelIndex));
@@ -153,7 +146,7 @@ rel_read_base(Rel *view)
 	ListCell *attribute;
 
 	if (!from || !IsA(from, RangeVar) || query->withClause ||
-		!select_keeps_rows(query))
+		range_renames_columns((RangeVar *) from) || !select_keeps_rows(query))
 		return;
 
 	view->base = rel_of((RangeVar *) from);
@@ -169,7 +162,7 @@ rel_read_base(Rel *view)
 	}
 }
 
-/* The name is as SQL would have it. */
+/* The name is as SQL would have it, or an OID. */
 Rel *
 rel_describe(const char *name, bool only)
 {
@@ -189,11 +182,21 @@ rel_describe(const char *name, bool only)
 	return rel;
 }
 
+/* A view may name a table in a schema where the caller cannot look names up. */
 Rel *
 rel_of(const RangeVar *name)
 {
-	return rel_describe(quote_qualified_identifier(name->schemaname,
-												   name->relname),
+	List *found = NIL;
+
+	if (name->schemaname)
+		found = site_catalog(
+			"SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace "
+			"WHERE nspname = %s AND relname = %s",
+			quote_literal_cstr(name->schemaname),
+			quote_literal_cstr(name->relname));
+	return rel_describe(found ? ((char **) linitial(found))[0]
+							  : quote_qualified_identifier(name->schemaname,
+														   name->relname),
 						!name->inh);
 }
 

@@ -38,7 +38,8 @@ typedef struct Rel
 	char *name; /* qualified and quoted */
 	char kind;
 	bool only;
-	List *family; /* its name, and unless "only" those of its descendants */
+	List *family;	  /* its name, and unless "only" those of its descendants */
+	char *family_sql; /* their OIDs, as an SQL array */
 	double blocks;
 	double bytes; /* with TOAST */
 	List *attributes;
@@ -64,7 +65,6 @@ extern bool rel_has_children(const Rel *rel);
 extern const Rel *rel_table(const Rel *rel);
 extern const Attribute *attribute_in_table(const Rel *rel,
 										   const Attribute *attribute);
-extern char *rel_family_sql(const Rel *rel);
 extern int function_traits(List *name, bool is_operator);
 extern Calls select_calls(const SelectStmt *query);
 

@@ -62,13 +62,31 @@ insert_position(const Rel *target, List *columns, const char *name)
 	return -1;
 }
 
+/* Does the SET item give a column that rows are matched by the value it matched? */
+static bool
+assigns_match(const Analysis *analysis, const ResTarget *item, List *columns)
+{
+	int key;
+
+	if (IsA(analysis->survey->statement, InsertStmt))
+		return strings_contain(columns, item->name) &&
+			   assigns_from(item, "excluded");
+	key = scope_key(&analysis->trace.top, assigned_source(item));
+	return key != NOT_KEY && strcmp(list_nth(columns, key), item->name) == 0;
+}
+
 /* The target's columns hold the key.  Do they when the statement is done? */
 static Refusal *
 check_match_stays(Analysis *analysis, const Reference *target, List *columns)
 {
-	List *changed =
-		columns_changed(target->rel, statement_assignments(target->writer));
+	List *changes = NIL;
+	List *changed;
 	ListCell *cell;
+
+	foreach (cell, target_changes(target))
+		if (!assigns_match(analysis, lfirst(cell), columns))
+			changes = lappend(changes, lfirst(cell));
+	changed = columns_changed(target->rel, changes);
 
 	foreach (cell, columns)
 	{
@@ -308,7 +326,7 @@ check_unique(const Analysis *analysis, const Reference *target)
 	ListCell *assignment;
 
 	foreach (cell, rel_table(target->rel)->indexes)
-		foreach (assignment, statement_assignments(target->writer))
+		foreach (assignment, target_changes(target))
 		{
 			RelIndex *index = lfirst(cell);
 

@@ -42,6 +42,19 @@ statement_assignments(Node *statement)
 	return targets;
 }
 
+/* The SET items for a target, without those like SET id = id. */
+List *
+target_changes(const Reference *target)
+{
+	List *changes = NIL;
+	ListCell *cell;
+
+	foreach (cell, statement_assignments(target->writer))
+		if (!assigns_from(lfirst(cell), range_alias(target->name)))
+			changes = lappend(changes, lfirst(cell));
+	return changes;
+}
+
 static int
 command_event(CmdType command)
 {
@@ -50,7 +63,8 @@ command_event(CmdType command)
 								   : 0;
 }
 
-static int
+/* TRIGGER_TYPE_INSERT and so on */
+int
 statement_events(Node *statement)
 {
 	int events = statement_assignments(statement) ? TRIGGER_TYPE_UPDATE : 0;
@@ -118,7 +132,7 @@ check_once_only(const Rel *rel, const Write *write)
 		"UNION ALL "
 		"SELECT 'rule', rulename FROM pg_rewrite WHERE ev_class = %u AND ev_enabled IN ('O', 'A')"
 		"  AND %d & CASE ev_type WHEN '2' THEN %d WHEN '3' THEN %d WHEN '4' THEN %d END <> 0",
-		rel_family_sql(rel), write->events, TRIGGER_TYPE_ROW, rel->oid,
+		rel->family_sql, write->events, TRIGGER_TYPE_ROW, rel->oid,
 		write->events & ~TRIGGER_TYPE_UPDATE,
 		quote_literal_cstr(strings_format(write->changed)), rel->oid,
 		write->events, TRIGGER_TYPE_UPDATE, TRIGGER_TYPE_INSERT,
@@ -161,7 +175,7 @@ check_foreign_key(Analysis *analysis, const Write *write, char **row,
 	if (circular || !next.events)
 		return NULL;
 
-	next.rel = rel_describe(row[1], false);
+	next.rel = rel_describe(row[6], false);
 	if (next.events & TRIGGER_TYPE_UPDATE)
 		next.changed = with_generated(next.rel, strings_parse(row[4]));
 	return check_write(analysis, &next, above);
@@ -170,7 +184,6 @@ check_foreign_key(Analysis *analysis, const Write *write, char **row,
 static Refusal *
 check_foreign_keys(Analysis *analysis, const Write *write, List *above)
 {
-	char *family = rel_family_sql(rel_table(write->rel));
 	Refusal *refusal = NULL;
 	ListCell *cell;
 
@@ -180,9 +193,9 @@ check_foreign_keys(Analysis *analysis, const Write *write, List *above)
 		site_catalog(
 			"SELECT DISTINCT ON (conrelid, conkey) conname, conrelid::regclass, confdeltype, confupdtype,"
 			"  ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = conrelid AND attnum = ANY (conkey)),"
-			"  ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = confrelid AND attnum = ANY (confkey)) "
+			"  ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = confrelid AND attnum = ANY (confkey)), conrelid AS child "
 			"FROM pg_constraint WHERE contype = 'f' AND confrelid = ANY (%s) ORDER BY conrelid, conkey, oid",
-			family))
+			rel_table(write->rel)->family_sql))
 		if (!refusal)
 			refusal = check_foreign_key(analysis, write, lfirst(cell), above);
 	return refusal;
@@ -245,59 +258,4 @@ check_effects(Analysis *analysis)
 		analysis->read = list_concat(analysis->read, reference->rel->family);
 	}
 	return refusal;
-}
-
-/*
- * These columns of the target hold the key, and a row trigger could change them.
- * The statement itself can return the new rows to be checked, unless it is a MERGE
- * or inside WITH; then the trigger's source must plainly leave them alone.
- */
-Refusal *
-check_key_triggers(Analysis *analysis, const Reference *target, List *columns)
-{
-	bool can_guard = target->writer == analysis->survey->statement &&
-					 !IsA(target->writer, MergeStmt);
-	const Rel *table = rel_table(target->rel);
-	int events = statement_events(target->writer) & ~TRIGGER_TYPE_DELETE;
-	List *names = NIL;
-	ListCell *cell;
-
-	/* A row that changes partition is inserted; a child may generate a column. */
-	if (table->kind == RELKIND_PARTITIONED_TABLE)
-		events |= TRIGGER_TYPE_INSERT;
-	if (rel_has_children(table) && can_guard)
-		analysis->guarded = columns;
-
-	foreach (cell, columns)
-		names =
-			lappend(names,
-					attribute_in_table(target->rel,
-									   rel_attribute(target->rel, lfirst(cell)))
-						->name);
-
-	foreach (
-		cell,
-		site_catalog(
-			"SELECT tgname, lanname = 'plpgsql' AND prosrc !~* '\\mnew\"?\\s*:?=|\\minto\\s+(strict\\s+)?\"?new\\M(?!\"?\\.)|"
-			"\\mreturn\\s+(?!(new|old|null)\\s*;)' AND NOT EXISTS ("
-			"  SELECT FROM unnest(%s::text[]) c WHERE prosrc ~* ('\\mnew\"?\\s*\\.\\s*\"?' ||"
-			"    regexp_replace(c, '\\W', '.', 'g') || '\"?\\s*:?=') OR prosrc ~* ('\\minto\\s[^;(]*\\mnew\"?\\.\"?' ||"
-			"    regexp_replace(c, '\\W', '.', 'g'))) "
-			"FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid JOIN pg_language l ON l.oid = prolang "
-			"WHERE tgrelid = ANY (%s) AND tgenabled <> 'D' AND tgtype & %d = %d AND tgtype & %d <> 0",
-			quote_literal_cstr(strings_format(names)), rel_family_sql(table),
-			TRIGGER_TYPE_ROW | TRIGGER_TYPE_BEFORE,
-			TRIGGER_TYPE_ROW | TRIGGER_TYPE_BEFORE, events))
-	{
-		char **row = lfirst(cell);
-
-		if (!can_guard && !is_true(row[1]))
-			return refuse(
-				HINT_RANGE_FORM,
-				"trigger \"%s\" might change the key, which cannot be checked in this form of statement",
-				row[0]);
-		if (can_guard)
-			analysis->guarded = columns;
-	}
-	return NULL;
 }

@@ -90,7 +90,7 @@ key_of_index(const Rel *rel, const RelIndex *index)
 	List *attributes = NIL;
 	ListCell *cell;
 
-	if (!index->own || !index->unique || !index->whole)
+	if (!index->own || !index->unique || index->exclusion || !index->whole)
 		return NULL;
 	foreach (cell, index->columns)
 	{

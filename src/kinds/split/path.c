@@ -33,12 +33,13 @@ search_obstruct(Search *search, Refusal *obstacle)
 		search->obstacle = obstacle;
 }
 
-static void
+static Level *
 search_descend(Search *search, void *item, Alias *alias, CommonTableExpr *cte)
 {
 	Level *level = palloc(sizeof(Level));
 
 	*level = (Level){search->query, item, alias, cte, false, search->joins};
+	level->aggregates = survey_finds_aggregate(search->survey, search->query);
 	for (int i = 0; i < list_length(level->joins) && !level->hidden; i++)
 	{
 		Alias *outer = list_nth_node(JoinExpr, level->joins, i)->alias;
@@ -49,6 +50,7 @@ search_descend(Search *search, void *item, Alias *alias, CommonTableExpr *cte)
 	}
 	search->levels = lappend(list_copy(search->levels), level);
 	search->joins = NIL;
+	return level;
 }
 
 static bool
@@ -77,13 +79,16 @@ search_name(Search search, RangeVar *name)
 {
 	Reference *reference = survey_reference(search.survey, name);
 	CommonTableExpr *cte = reference->cte;
+	Level *level;
 	Path *path;
 
 	if (cte && levels_include(search.levels, (Node *) cte))
 		return;
-	search_descend(&search, name,
-				   name->alias ? name->alias : makeAlias(name->relname, NIL),
-				   cte);
+	level = search_descend(&search, name,
+						   name->alias ? name->alias
+									   : makeAlias(name->relname, NIL),
+						   cte);
+	level->rel = reference->rel;
 
 	if (cte && cte->cterefcount > 1)
 		search_obstruct(&search,

@@ -20,6 +20,7 @@ typedef struct Splice
 {
 	const Analysis *analysis;
 	Recipe *recipe;
+	char *text;
 	const Token *tokens;
 	int copied; /* bytes of the text */
 	StringInfoData piece;
@@ -29,7 +30,7 @@ typedef struct Splice
 static void
 splice_at(Splice *splice, const Token *token, const char *text)
 {
-	const char *user = splice->analysis->text + splice->copied;
+	const char *user = splice->text + splice->copied;
 	int length = token->offset - splice->copied;
 
 	appendBinaryStringInfo(&splice->piece, user, length);
@@ -49,26 +50,51 @@ splice_hole(Splice *splice, List *columns)
 	resetStringInfo(&splice->piece);
 }
 
-static List *
-qualify(const char *alias, List *names)
+/* Tables of two schemas may go by one name, if neither has an alias. */
+static bool
+has_namesake(const Survey *survey, const Reference *table)
 {
+	ListCell *cell;
+
+	foreach (cell, table->rel && !table->name->alias ? survey->references : NIL)
+	{
+		Reference *other = lfirst(cell);
+
+		if (other->rel && !other->name->alias &&
+			other->rel->oid != table->rel->oid &&
+			strcmp(other->name->relname, table->name->relname) == 0)
+			return true;
+	}
+	return false;
+}
+
+static List *
+qualify(const Splice *splice, const RangeVar *name, List *names)
+{
+	const Survey *survey = splice->analysis->survey;
+	const Reference *table = survey_reference(survey, name);
+	const char *qualifier = has_namesake(survey, table)
+								? table->rel->name
+								: quote_identifier(range_alias(name));
 	List *columns = NIL;
 	ListCell *cell;
 
 	foreach (cell, names)
-		columns =
-			lappend(columns, quote_qualified_identifier(alias, lfirst(cell)));
+		columns = lappend(columns, psprintf("%s.%s", qualifier,
+											quote_identifier(lfirst(cell))));
 	return columns;
 }
 
-static List *
-scope_columns(const Scope *scope, int width)
+/* For the key of the table that is split. */
+static void
+splice_key(Splice *splice)
 {
+	const Analysis *analysis = splice->analysis;
 	List *names = NIL;
 
-	for (int key = 0; key < width; key++)
-		names = lappend(names, scope_key_name(scope, key));
-	return qualify(scope->level->alias->aliasname, names);
+	for (int key = 0; key < recipe_width(splice->recipe); key++)
+		names = lappend(names, scope_key_name(&analysis->trace.bottom, key));
+	splice_hole(splice, qualify(splice, analysis->path->table->name, names));
 }
 
 /* Of the tables that a level names directly, the one that goes by this alias. */
@@ -106,7 +132,8 @@ splice_twin(Splice *splice, const Scope *scope, const char *alias, char *name)
 												: clauses.from),
 					   alias);
 	if (!table || !table->rel || table == analysis->path->table ||
-		(table->name->alias && table->name->alias->colnames))
+		range_renames_columns(table->name) ||
+		has_namesake(analysis->survey, table))
 		return;
 	column = rel_attribute(table->rel, name);
 	if (!column || strcmp(column->signature,
@@ -114,7 +141,7 @@ splice_twin(Splice *splice, const Scope *scope, const char *alias, char *name)
 		return;
 
 	appendStringInfoString(&splice->piece, " AND ");
-	splice_hole(splice, qualify(alias, list_make1(name)));
+	splice_hole(splice, qualify(splice, table->name, list_make1(name)));
 }
 
 /*
@@ -249,9 +276,22 @@ splice_where(Splice *splice, const Scope *scope)
 			has_where = true;
 		}
 	splice_at(splice, token, has_where ? ") AND " : " WHERE ");
-	splice_hole(splice, scope_columns(scope, recipe_width(splice->recipe)));
+	splice_key(splice);
 	splice_twins(splice, scope);
 	appendStringInfoChar(&splice->piece, ' ');
+}
+
+/* From here on, turns schema.table.column into table.column. */
+static void
+splice_blank_schema(Splice *splice, const Token *token, const Rel *rel)
+{
+	for (; token->symbol != ';'; token++)
+		if (token[1].symbol == '.' && token[3].symbol == '.' &&
+			strcmp(quote_qualified_identifier(token_word(token),
+											  token_word(&token[2])),
+				   rel->name) == 0)
+			memset(splice->text + token->offset, ' ',
+				   token[2].offset - token->offset);
 }
 
 /*
@@ -269,6 +309,9 @@ splice_subquery(Splice *splice)
 	splice_hole(splice, splice->recipe->columns);
 	appendStringInfo(&splice->piece, ") %s ",
 					 table->alias ? "" : quote_identifier(table->relname));
+	if (!table->alias)
+		splice_blank_schema(splice, name_end(name),
+							splice->analysis->path->table->rel);
 }
 
 /* ON (theirs) AND ours, for the target */
@@ -293,8 +336,7 @@ splice_merge_on(Splice *splice, const MergeStmt *merge)
 	if (analysis->path->table->name == merge->relation)
 	{
 		appendStringInfoString(&splice->piece, " AND ");
-		splice_hole(splice, scope_columns(&analysis->trace.top,
-										  recipe_width(splice->recipe)));
+		splice_key(splice);
 	}
 	splice_twins(splice, &analysis->trace.top);
 	appendStringInfoChar(&splice->piece, ' ');
@@ -317,8 +359,7 @@ splice_guard(Splice *splice)
 
 	splice_at(splice, clauses.outputs ? &token[1] : token,
 			  clauses.outputs ? " " : " RETURNING ");
-	splice_hole(splice,
-				qualify(range_alias(clauses.target), analysis->guarded));
+	splice_hole(splice, qualify(splice, clauses.target, analysis->guarded));
 	appendStringInfoString(&splice->piece, clauses.outputs ? ", " : "");
 }
 
@@ -331,6 +372,7 @@ rewrite(const Analysis *analysis, Recipe *recipe)
 	int count;
 	Splice splice = {.analysis = analysis,
 					 .recipe = recipe,
+					 .text = pstrdup(analysis->text),
 					 .tokens = tokens_scan(analysis->text, &count)};
 
 	initStringInfo(&splice.piece);
@@ -344,7 +386,7 @@ rewrite(const Analysis *analysis, Recipe *recipe)
 	if (analysis->guarded)
 		splice_guard(&splice);
 
-	appendStringInfoString(&splice.piece, analysis->text + splice.copied);
+	appendStringInfoString(&splice.piece, splice.text + splice.copied);
 	recipe->pieces = lappend(recipe->pieces, splice.piece.data);
 	recipe->guarded = analysis->guarded != NIL;
 }

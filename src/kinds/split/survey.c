@@ -14,11 +14,11 @@
 typedef struct Walk
 {
 	Survey *survey;
+	Node *query;   /* the statement that we are in */
 	List *ctes;	   /* in scope, the innermost first */
 	List *parts;   /* that we are inside */
 	List *entered; /* names of the tables whose policies we are inside */
-	bool
-		one_row; /* the query at hand is asked for one row, or whether it has any */
+	bool one_row;  /* the query is asked for one row, or if it has any */
 } Walk;
 
 static bool walk_node(Node *node, Walk *walk);
@@ -74,6 +74,7 @@ walk_enter(const Walk *walk, void *node)
 	Part *part = palloc0(sizeof(Part));
 
 	part->node = node;
+	part->query = walk->query;
 	walk->survey->parts = lappend(walk->survey->parts, part);
 	inner.parts = lappend(list_copy(walk->parts), part);
 	inner.one_row = false;
@@ -133,8 +134,13 @@ walk_name(Walk *walk, RangeVar *name, Node *writer)
 	else
 		reference->rel = rel_of(name);
 
+	/* Only partitions receive what is inserted into their parent. */
+	if (writer && IsA(writer, InsertStmt) && rel_has_children(reference->rel))
+		reference->rel =
+			rel_describe(psprintf("%u", reference->rel->oid), true);
+
 	walk_declare(walk, range_alias(name),
-				 name->alias && name->alias->colnames ? NULL : reference->rel);
+				 range_renames_columns(name) ? NULL : reference->rel);
 	if (reference->rel)
 		walk_rel(walk, reference);
 }
@@ -166,6 +172,7 @@ walk_statement(Node *node, const Clauses *clauses, Walk *outer)
 		!query->sortClause && !walk.one_row)
 		walk_mark_unstable(&walk, "has a LIMIT or OFFSET without ORDER BY");
 	walk.one_row = false;
+	walk.query = node;
 
 	if (clauses->with)
 		walk_with(&walk, clauses->with);
@@ -197,6 +204,15 @@ walk_part(Node *node, Alias *alias, Walk *walk)
 }
 
 static void
+walk_join(const JoinExpr *join, Walk *walk)
+{
+	if (join->alias)
+		walk_declare(walk, join->alias->aliasname, NULL);
+	if (join->join_using_alias)
+		walk_declare(walk, join->join_using_alias->aliasname, NULL);
+}
+
+static void
 walk_sublink(SubLink *link, Walk *walk)
 {
 	Walk inner = walk_enter(walk, link);
@@ -219,6 +235,8 @@ walk_note(Node *node, Walk *walk)
 
 		if (IsA(node, ColumnRef))
 			part->uses = lappend(part->uses, node);
+		else if (IsA(node, FuncCall) && !((FuncCall *) node)->over)
+			part->calls = lappend(part->calls, node);
 		else if (IsA(node, ResTarget) && ((ResTarget *) node)->name)
 			part->columns = lappend(part->columns, ((ResTarget *) node)->name);
 	}
@@ -246,6 +264,8 @@ walk_node(Node *node, Walk *walk)
 		walk_part(node, ((RangeSubselect *) node)->alias, walk);
 	else if (IsA(node, RangeFunction))
 		walk_part(node, ((RangeFunction *) node)->alias, walk);
+	else if (IsA(node, RangeTableFunc))
+		walk_part(node, ((RangeTableFunc *) node)->alias, walk);
 	else if (IsA(node, RangeTableSample))
 		walk_part(node, NULL, walk);
 	else
@@ -254,6 +274,8 @@ walk_node(Node *node, Walk *walk)
 			walk_function(walk, ((FuncCall *) node)->funcname, false);
 		else if (IsA(node, A_Expr) && ((A_Expr *) node)->kind == AEXPR_OP)
 			walk_function(walk, ((A_Expr *) node)->name, true);
+		else if (IsA(node, JoinExpr))
+			walk_join((JoinExpr *) node, walk);
 		walk_note(node, walk);
 		raw_expression_tree_walker(node, walk_node, walk);
 	}
@@ -281,22 +303,69 @@ survey_reference(const Survey *survey, const RangeVar *name)
 	return NULL;
 }
 
-/* Does it certainly use a column of a query around it, and so run for each row? */
+/* Is this ColumnRef in the part certainly one of a query around it? */
+bool
+part_borrows(const Part *part, const Node *column)
+{
+	char *qualifier = column_qualifier(column);
+	char *name = column_name(column);
+
+	if (qualifier)
+		return !strings_contain(part->aliases, qualifier) &&
+			   !strings_contain(part->aliases, "");
+	return name && !part->more_columns &&
+		   !strings_contain(part->columns, name) &&
+		   !strings_contain(part->aliases, name);
+}
+
+static int
+part_count_borrowed(const Part *part, const List *columns)
+{
+	int count = 0;
+
+	for (int i = 0; i < list_length(columns); i++)
+		count += part_borrows(part, list_nth(columns, i));
+	return count;
+}
+
+/* If so, it runs for each row. */
 bool
 part_is_correlated(const Part *part)
 {
+	return part_count_borrowed(part, part->uses) > 0;
+}
+
+/* An aggregate in a subquery belongs to the outer query, if all its columns do. */
+static bool
+part_aggregates_outside(const Part *part)
+{
 	ListCell *cell;
 
-	foreach (cell, part->uses)
+	foreach (cell, part->calls)
 	{
-		char *qualifier = column_qualifier(lfirst(cell));
-		char *name = column_name(lfirst(cell));
+		List *columns = columns_in(lfirst(cell));
 
-		if (qualifier ? !strings_contain(part->aliases, qualifier) &&
-							!strings_contain(part->aliases, "")
-					  : name && !part->more_columns &&
-							!strings_contain(part->columns, name) &&
-							!strings_contain(part->aliases, name))
+		if (columns &&
+			part_count_borrowed(part, columns) == list_length(columns) &&
+			(function_traits(lfirst_node(FuncCall, cell)->funcname, false) &
+			 FUNCTION_AGGREGATE))
+			return true;
+	}
+	return false;
+}
+
+/* Has the query an aggregate that is written inside one of its subqueries? */
+bool
+survey_finds_aggregate(const Survey *survey, const Node *query)
+{
+	ListCell *cell;
+
+	foreach (cell, survey->parts)
+	{
+		Part *part = lfirst(cell);
+
+		if (part->query == query && IsA(part->node, SubLink) &&
+			part_aggregates_outside(part))
 			return true;
 	}
 	return false;

@@ -33,8 +33,10 @@ typedef struct Reference
 typedef struct Part
 {
 	Node *node;		   /* a subquery, a CTE, a function in FROM, a view */
+	Node *query;	   /* the statement that it is directly in */
 	char *unstable;	   /* why two evaluations may differ, or NULL */
 	List *uses;		   /* the ColumnRefs in it */
+	List *calls;	   /* the FuncCalls, without OVER */
 	List *aliases;	   /* the names that its own FROM clauses bring ... */
 	List *columns;	   /* ... and their columns, */
 	bool more_columns; /* unless there are some that we do not know */
@@ -53,6 +55,8 @@ extern Refusal *refuse(const char *hint, const char *format, ...)
 	pg_attribute_printf(2, 3);
 extern Survey *survey_statement(Node *statement);
 extern Reference *survey_reference(const Survey *survey, const RangeVar *name);
+extern bool survey_finds_aggregate(const Survey *survey, const Node *query);
+extern bool part_borrows(const Part *part, const Node *column);
 extern bool part_is_correlated(const Part *part);
 
 #endif

@@ -7,6 +7,7 @@
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "parser/parser.h"
+#include "utils/builtins.h"
 
 #include "kinds/split/syntax.h"
 
@@ -70,20 +71,46 @@ column_qualifier(const Node *node)
 			   : NULL;
 }
 
-static bool
-collect_column_names(Node *node, List **names)
+/* The "s.t" of s.t.column, in the form of a Rel's name, or NULL. */
+char *
+column_table(const Node *node)
 {
-	if (column_name(node))
-		*names = lappend(*names, column_name(node));
-	return raw_expression_tree_walker(node, collect_column_names, names);
+	List *fields = castNode(ColumnRef, node)->fields;
+
+	if (list_length(fields) < 3)
+		return NULL;
+	return quote_qualified_identifier(strVal(list_nth(fields,
+													  list_length(fields) - 3)),
+									  column_qualifier(node));
+}
+
+static bool
+collect_columns(Node *node, List **columns)
+{
+	if (node && IsA(node, ColumnRef))
+		*columns = lappend(*columns, node);
+	return raw_expression_tree_walker(node, collect_columns, columns);
+}
+
+/* The ColumnRefs, at any depth. */
+List *
+columns_in(Node *expression)
+{
+	List *columns = NIL;
+
+	collect_columns(expression, &columns);
+	return columns;
 }
 
 List *
 column_names_in(Node *expression)
 {
 	List *names = NIL;
+	ListCell *cell;
 
-	collect_column_names(expression, &names);
+	foreach (cell, columns_in(expression))
+		if (column_name(lfirst(cell)))
+			names = lappend(names, column_name(lfirst(cell)));
 	return names;
 }
 
@@ -135,6 +162,12 @@ range_alias(const RangeVar *name)
 	return name->alias ? name->alias->aliasname : name->relname;
 }
 
+bool
+range_renames_columns(const RangeVar *name)
+{
+	return name->alias && name->alias->colnames;
+}
+
 /* The names in a SET list, or in the column list of an INSERT. */
 List *
 assigned_columns(List *targets)
@@ -145,4 +178,29 @@ assigned_columns(List *targets)
 	foreach (cell, targets)
 		names = lappend(names, lfirst_node(ResTarget, cell)->name);
 	return names;
+}
+
+/* The plain column that a SET item gives its whole target, or NULL. */
+Node *
+assigned_source(const ResTarget *item)
+{
+	MultiAssignRef *multi = (MultiAssignRef *) item->val;
+	Node *value = item->val;
+
+	if (IsA(value, MultiAssignRef) && IsA(multi->source, RowExpr) &&
+		list_length(((RowExpr *) multi->source)->args) == multi->ncolumns)
+		value = list_nth(((RowExpr *) multi->source)->args, multi->colno - 1);
+	return column_name(value) && !item->indirection ? value : NULL;
+}
+
+/* Is it SET c = alias.c?  With no alias in the text, c can mean nothing else. */
+bool
+assigns_from(const ResTarget *item, const char *alias)
+{
+	Node *source = assigned_source(item);
+
+	return source && strcmp(column_name(source), item->name) == 0 &&
+		   !column_table(source) &&
+		   (!column_qualifier(source) ||
+			strcmp(column_qualifier(source), alias) == 0);
 }

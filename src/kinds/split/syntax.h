@@ -21,10 +21,15 @@ extern Node *parse_sql(const char *text);
 extern bool clauses_of(Node *node, Clauses *clauses);
 extern char *column_name(const Node *node);
 extern char *column_qualifier(const Node *node);
+extern char *column_table(const Node *node);
+extern List *columns_in(Node *expression);
 extern List *column_names_in(Node *expression);
 extern List *conjuncts(Node *condition);
 extern bool is_equality(Node *node, Node **left, Node **right);
 extern char *range_alias(const RangeVar *name);
+extern bool range_renames_columns(const RangeVar *name);
 extern List *assigned_columns(List *targets);
+extern Node *assigned_source(const ResTarget *item);
+extern bool assigns_from(const ResTarget *item, const char *alias);
 
 #endif

@@ -70,17 +70,25 @@ outputs_rename(Outputs outputs, List *names)
 	return renamed;
 }
 
+/* Could this ColumnRef be the item's, as far as its qualifiers tell? */
+static bool
+level_has_column(const Level *level, const Node *column)
+{
+	if (column_table(column))
+		return level->rel &&
+			   strcmp(column_table(column), level->rel->name) == 0;
+	return !column_qualifier(column) ||
+		   strcmp(column_qualifier(column), level->alias->aliasname) == 0;
+}
+
 /* Which column of the key an expression of the level is, or NOT_KEY. */
 int
 scope_key(const Scope *scope, const Node *expression)
 {
 	const Output *output = outputs_find(&scope->item, column_name(expression));
-	char *qualifier = output ? column_qualifier(expression) : NULL;
 
-	if (!output ||
-		(qualifier && strcmp(qualifier, scope->level->alias->aliasname) != 0))
-		return NOT_KEY;
-	return output->key;
+	return output && level_has_column(scope->level, expression) ? output->key
+																: NOT_KEY;
 }
 
 /* What the level calls a column of the key, or NULL. */
@@ -116,11 +124,9 @@ is_star(const Node *node)
 static void
 outputs_add_star(Outputs *outputs, const Scope *scope, const Node *star)
 {
-	char *qualifier = IsA(star, ColumnRef) ? column_qualifier(star) : "";
-	bool ours =
-		!qualifier || strcmp(qualifier, scope->level->alias->aliasname) == 0;
+	bool ours = IsA(star, ColumnRef) && level_has_column(scope->level, star);
 	bool exact = ours && !scope->level->hidden &&
-				 (qualifier || scope_has_one_item(scope));
+				 (column_qualifier(star) || scope_has_one_item(scope));
 	int64 placed = (int64) list_length(outputs->columns) +
 				   (exact ? scope->item.placed : 0);
 
@@ -237,7 +243,8 @@ check_select(const Scope *scope, const Outputs *result, const SplitKey *key)
 		return refuse(
 			"Put the rows in a table first, or leave the statement whole.",
 			"its LIMIT or OFFSET would apply to each range");
-	if ((calls.aggregate || query->groupClause || query->havingClause) &&
+	if ((calls.aggregate || scope->level->aggregates || query->groupClause ||
+		 query->havingClause) &&
 		!clause_has_key(scope, result, query->groupClause, false, nkeys))
 		return refuse(
 			HINT_KEY,

@@ -17,6 +17,8 @@ typedef struct Level
 	CommonTableExpr *cte; /* if the item names one */
 	bool hidden;		  /* by the alias of a join, whose name it then has */
 	List *joins;		  /* the JoinExprs that the item is inside */
+	const Rel *rel;		  /* if the item names one */
+	bool aggregates;	  /* the query does, from inside a subquery */
 } Level;
 
 /* A way from the statement down to a table that might be split. */
