@@ -141,11 +141,12 @@ recipe_to_sample(const Recipe *recipe, const SplitKey *key)
 		return NULL;
 	if (base.rel == key->rel)
 		return recipe;
-	return is_true(site_value(psprintf(
-			   "SELECT pg_catalog.has_table_privilege(%u::pg_catalog.oid, 'SELECT')",
-			   base.rel->oid)))
-			   ? recipe_for_key(&base)
-			   : NULL;
+	if (!site_catalog(
+			"SELECT FROM pg_class WHERE oid = %u AND has_table_privilege(oid, 'SELECT') "
+			"AND has_schema_privilege(relnamespace, 'USAGE')",
+			base.rel->oid))
+		return NULL;
+	return recipe_for_key(&base);
 }
 
 /*
@@ -296,6 +297,10 @@ plan_ranges(Recipe *recipe, const SplitKey *key)
 		size = Max(recipe->least_rows, sample.rows / count);
 	recipe->table_rows = sample.rows;
 	ranges = sample_divide(&sample, size);
+
+	/* If the condition does not fit the statement, that should show now. */
+	if (recipe->pieces)
+		estimate(range_statement(recipe, linitial(ranges)), true);
 
 	for (int i = 0; i < recipe_width(recipe) && !recipe->last_key; i++)
 		if (recipe_has_trait(recipe, i, TRAIT_NULLABLE))
