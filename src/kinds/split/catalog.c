@@ -97,7 +97,9 @@ rel_read_indexes(Rel *rel)
 		site_catalog(
 			"SELECT relname, k.names, coalesce(k.first_odd, indnkeyatts), indrelid = %u,"
 			"  indisvalid AND indpred IS NULL,"
-			"  indisunique OR indisexclusion, NOT indimmediate, 0 <> ALL (indkey[0:indnkeyatts - 1]), indisexclusion "
+			"  indisunique OR indisexclusion, NOT indimmediate, 0 <> ALL (indkey[0:indnkeyatts - 1]),"
+			"  indisexclusion OR k.first_odd IS NOT NULL AND EXISTS ("
+			"    SELECT FROM pg_collation WHERE oid = ANY (indcollation) AND NOT collisdeterministic) "
 			"FROM pg_index JOIN pg_class c ON c.oid = indexrelid, LATERAL ("
 			"  SELECT array_agg(attname ORDER BY n) FILTER (WHERE attname IS NOT NULL) AS names,"
 			"    min(n) FILTER (WHERE attname IS NULL OR NOT opcdefault OR opcmethod <> 403"

@@ -29,7 +29,8 @@ typedef struct RelIndex
 	bool whole;	   /* valid, not partial, and with no expressions */
 	bool unique;   /* or an exclusion constraint */
 	bool deferrable;
-	bool exclusion;
+	bool
+		exclusion; /* or otherwise finds values equal that its columns do not */
 } RelIndex;
 
 typedef struct Rel

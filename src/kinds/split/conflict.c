@@ -138,6 +138,10 @@ arbiters_of(const Rel *target, const InferClause *infer)
 			if (lfirst_node(IndexElem, cell)->name &&
 				!lfirst_node(IndexElem, cell)->collation)
 				names = lappend(names, lfirst_node(IndexElem, cell)->name);
+		foreach (cell, rel_table(target)->indexes)
+			if (((RelIndex *) lfirst(cell))->exclusion &&
+				strings_overlap(((RelIndex *) lfirst(cell))->columns, names))
+				return list_make1(NIL);
 		return list_make1(names);
 	}
 

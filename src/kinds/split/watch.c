@@ -82,14 +82,23 @@ watch_nested(const QueryDesc *query, Oid table, bool writes)
 		watch.offence = table;
 }
 
-/* The queries of foreign keys, which the analysis has followed, force no row security. */
+/*
+ * The analysis has followed these.  They force no row security, but nor do the queries
+ * of triggers that they fire, which are seldom written with OPERATOR().
+ */
+static bool
+is_foreign_key_query(const QueryDesc *query)
+{
+	return InNoForceRLSOperation() && strstr(query->sourceText, " OPERATOR(");
+}
+
 static void
 watch_on_start(QueryDesc *query, int flags)
 {
 	bool nested = query->sourceText != debug_query_string;
 	ListCell *cell;
 
-	foreach (cell, watch.written && !InNoForceRLSOperation()
+	foreach (cell, watch.written && !is_foreign_key_query(query)
 					   ? query->plannedstmt->rtable
 					   : NIL)
 	{
