@@ -398,6 +398,9 @@ attempt_run(Worker *me, const Load *load, Ticket *ticket, Usage *usage)
 			dispatch_offer(me, follower);
 	}
 	me->weight = task->weight;
+	me->brisk = task->state == TASK_SUCCEEDED && !load->governed &&
+				me->slot->nworkers > 1 &&
+				task->finished_at - task->started_at < BRIEF_TASK_MICROSECONDS;
 	ticket->tid = task->tid;
 	return task->state != TASK_READY;
 }

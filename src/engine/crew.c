@@ -27,6 +27,7 @@ crew_create(void)
 	crew->taken = crew->added = crew->done = crew->work = 0;
 	crew->in_use = true;
 	dlist_init(&crew->workers);
+	crew->next_run = 0;
 	crew->highest = 0;
 	crew->reader = NULL;
 	pg_atomic_init_u32(&crew->streak, 0);
@@ -44,7 +45,8 @@ crew_disband(JobSlot *slot)
 	{
 		int64 id = crew->ring[i % RING_SIZE].id;
 
-		spans_add(&slot->unread, (Span){id, id});
+		if (id > 0)
+			spans_add(&slot->unread, (Span){id, id});
 	}
 	crew->in_use = false;
 	slot->crew = NULL;
@@ -132,7 +134,7 @@ crew_reserve_ticket(Worker *worker, int64 id)
 	SpinLockAcquire(&crew->mutex);
 	if (!worker->ticket.id && crew->taken < crew->added &&
 		crew->ring[crew->taken % RING_SIZE].id == id)
-		worker->ticket = crew->ring[crew->taken++ % RING_SIZE];
+		crew_take_ticket(worker, crew->taken);
 	SpinLockRelease(&crew->mutex);
 	return worker->ticket.id == id;
 }

@@ -9,6 +9,20 @@
 
 #include "engine/shared.h"
 
+/* This one needs the crew's mutex instead. */
+static inline void
+crew_take_ticket(Worker *worker, uint64 position)
+{
+	Crew *crew = worker->slot->crew;
+
+	worker->position = position;
+	worker->ticket = crew->ring[position % RING_SIZE];
+	crew->ring[position % RING_SIZE].id = -worker->ticket.id;
+	while (crew->taken < crew->added &&
+		   crew->ring[crew->taken % RING_SIZE].id < 0)
+		crew->taken++;
+}
+
 extern Worker *crew_join(JobSlot *slot);
 extern void crew_leave(Worker *worker);
 extern void crew_return_ticket(Worker *worker);

@@ -19,6 +19,7 @@
 #include "engine/transaction.h"
 
 #define BATCH_SIZE (RING_SIZE / 2)
+#define RUN_LENGTH 128
 
 /* One refill of the ring. */
 typedef struct Reading
@@ -29,6 +30,13 @@ typedef struct Reading
 	Ticket tickets[BATCH_SIZE];
 	int count;
 } Reading;
+
+static bool
+ring_has_ticket(const Crew *crew, uint64 at)
+{
+	return at >= crew->taken && at < crew->added &&
+		   crew->ring[at % RING_SIZE].id > 0;
+}
 
 static int
 compare_ids(const void *a, const void *b)
@@ -56,10 +64,14 @@ reading_list_known(Reading *reading, JobSlot *slot)
 	taken = crew->taken;
 	SpinLockRelease(&crew->mutex);
 
-	/* Only the reader writes to the ring. */
+	/* Only the reader adds to the ring. */
 	for (uint64 i = taken; i < crew->added; i++)
-		if (spans_contain(&reading->spans, crew->ring[i % RING_SIZE].id))
-			reading->known[reading->nknown++] = crew->ring[i % RING_SIZE].id;
+	{
+		int64 id = crew->ring[i % RING_SIZE].id;
+
+		if (spans_contain(&reading->spans, id))
+			reading->known[reading->nknown++] = id;
+	}
 
 	dlist_foreach (iter, &crew->workers)
 	{
@@ -175,6 +187,26 @@ dispatch_refill(Worker *me, const Job *job)
 	reading_end(&reading, me->slot);
 }
 
+/*
+ * Workers that took very brief tasks by turns would fight over the same pages.  So
+ * each takes a run of neighbours.  The run is not its own: one that it leaves
+ * unfinished comes to the head of the ring, where anyone takes it.
+ */
+static uint64
+run_next(Crew *crew, Worker *me)
+{
+	uint64 at = me->position + 1;
+
+	if (at % RUN_LENGTH == 0 || !ring_has_ticket(crew, at))
+	{
+		at = Max(crew->next_run, TYPEALIGN64(RUN_LENGTH, crew->taken));
+		if (at + RUN_LENGTH > crew->added)
+			return crew->taken;
+		crew->next_run = at + RUN_LENGTH;
+	}
+	return ring_has_ticket(crew, at) ? at : crew->taken;
+}
+
 /* The worker holds the task until dispatch_release. */
 bool
 dispatch_next(Worker *me, Ticket *ticket)
@@ -183,7 +215,7 @@ dispatch_next(Worker *me, Ticket *ticket)
 
 	SpinLockAcquire(&crew->mutex);
 	if (!me->ticket.id && crew->taken < crew->added)
-		me->ticket = crew->ring[crew->taken++ % RING_SIZE];
+		crew_take_ticket(me, me->brisk ? run_next(crew, me) : crew->taken);
 	me->recheck = false;
 	*ticket = me->ticket;
 	SpinLockRelease(&crew->mutex);
@@ -227,7 +259,7 @@ ring_contains(Crew *crew, int64 id)
 		int64 other = crew->ring[middle % RING_SIZE].id;
 
 		found = other == id;
-		if (other < id)
+		if (Abs(other) < id)
 			low = middle + 1;
 		else
 			high = middle;

@@ -33,7 +33,6 @@
 
 /* In each lane of a job that may run for ever */
 #define KEPT_HISTORY 10000
-#define BRIEF_TASK_MICROSECONDS 100
 
 /* As of our last commit and what we have appended since; job 0: unknown. */
 static Lane lane;

@@ -238,7 +238,7 @@ slot_has_tasks_up_to(const JobSlot *slot, int64 last)
 	taken = crew->taken;
 	SpinLockRelease(&crew->mutex);
 	for (uint64 i = taken; i < crew->added && !found; i++)
-		found = crew->ring[i % RING_SIZE].id <= last;
+		found = Abs(crew->ring[i % RING_SIZE].id) <= last;
 
 	dlist_foreach (iter, &crew->workers)
 	{

@@ -24,6 +24,8 @@
 #define MAX_JOB_SLOTS 4096
 #define MAX_JOB_DEPTH 64
 
+#define BRIEF_TASK_MICROSECONDS 100
+
 #define RING_SIZE 1024
 #define NOTE_SIZE 200
 
@@ -39,11 +41,12 @@ typedef struct Crew
 {
 	/* The mutex, not shared->lock, protects these and the workers' tickets. */
 	slock_t mutex;
-	uint64 taken; /* tickets that have left the ring */
-	uint64 added; /* tickets that have entered it */
-	uint64 done;  /* tickets that workers are through with */
-	uint64 work;  /* the weights of those */
-	Ticket ring[RING_SIZE];
+	uint64 taken;			/* the position of the first ticket that is left */
+	uint64 added;			/* tickets that have entered it */
+	uint64 done;			/* tickets that workers are through with */
+	uint64 work;			/* the weights of those */
+	uint64 next_run;		/* see dispatch.c */
+	Ticket ring[RING_SIZE]; /* with the id negated once it is taken */
 
 	bool in_use;
 	dlist_head workers;
@@ -209,7 +212,9 @@ typedef struct Worker
 	/* Only the worker writes these. */
 	int64 running; /* the task whose attempt is under way */
 	TimestampTz since;
-	int64 weight; /* of its latest task */
+	uint64 position; /* in the ring, of its latest ticket */
+	bool brisk;		 /* that task was over in no time */
+	int64 weight;	 /* of its latest task */
 
 	char padding[PG_CACHE_LINE_SIZE];
 } Worker;
