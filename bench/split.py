@@ -14,7 +14,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from statistics import mean
+from statistics import mean, median
 
 import psycopg
 from psycopg.sql import quote
@@ -26,6 +26,7 @@ from tools.cluster import Cluster
 ROWS = int(os.environ.get("ROWS", 5_000_000))
 FEW_ROWS = ROWS // 10  # for the expensive expression
 MANY_ROWS = ROWS * 10  # for planning
+ROUNDS = 3  # for statements that take only seconds
 CLIENTS = 4
 CLIENT_RATE = 200  # statements a second, of all clients together
 
@@ -116,17 +117,21 @@ def digest(table: str) -> str:
 
 
 def compare(what: str, statement: str, *scripts: str, at_least: float,
-            written: str = "orders", by_key: bool = False) -> list[Figure]:
+            written: str = "orders", by_key: bool = False,
+            rounds: int = 1) -> list[Figure]:
     """Both rates. With by_key, no task may read orders from end to end."""
-    with database(*scripts) as db:
-        peer = seconds(db, statement)
-        [expected] = db.execute(digest(written))
-    with database(*scripts) as db:
-        ours = split(db, statement)
-        scans = sequential_scans(db)
-        [(rows, tasks)] = db.execute("SELECT rows, tasks FROM fanout.jobs")
-        check(db, digest(written), *expected)
+    our_times, peer_times, scans = [], [], 0
+    for _ in range(rounds):
+        with database(*scripts) as db:
+            peer_times.append(seconds(db, statement))
+            [expected] = db.execute(digest(written))
+        with database(*scripts) as db:
+            our_times.append(split(db, statement))
+            scans += sequential_scans(db)
+            [(rows, tasks)] = db.execute("SELECT rows, tasks FROM fanout.jobs")
+            check(db, digest(written), *expected)
 
+    ours, peer = median(our_times), median(peer_times)
     rates = Figure(f"{what} vs single statement", rows / ours, rows / peer,
                    "/s", at_least=at_least)
     scanning = Figure("  sequential scans vs tasks", scans, tasks, "",
@@ -142,7 +147,7 @@ def update() -> Iterator[Figure]:
 def delete() -> Iterator[Figure]:
     yield from compare(
         "DELETE of six rows in seven", "DELETE FROM orders WHERE qty > 1",
-        orders(), at_least=1.6, by_key=True)
+        orders(), at_least=1.6, by_key=True, rounds=ROUNDS)
 
 
 def insert() -> Iterator[Figure]:
@@ -150,7 +155,7 @@ def insert() -> Iterator[Figure]:
         "INSERT ... SELECT into a table with a key",
         "INSERT INTO archive SELECT * FROM orders",
         orders(), "CREATE TABLE archive (LIKE orders INCLUDING ALL)",
-        written="archive", at_least=1.6, by_key=True)
+        written="archive", at_least=1.6, by_key=True, rounds=ROUNDS)
 
 
 def expensive() -> Iterator[Figure]:
@@ -169,7 +174,8 @@ def selective() -> Iterator[Figure]:
     yield from compare(
         "UPDATE of 1%, found by another index,",
         f"UPDATE orders SET total = 0 WHERE invoice <= {ROWS // 100}",
-        orders(), "CREATE INDEX ON orders (invoice)", at_least=1)
+        orders(), "CREATE INDEX ON orders (invoice)", at_least=1,
+        rounds=ROUNDS)
 
 
 def join() -> Iterator[Figure]:

@@ -25,7 +25,6 @@ typedef struct Batch
 {
 	EState *estate;
 	ResultRelInfo *target;
-	BulkInsertState pages;
 	TupleTableSlot *slots[BATCH_ROWS];
 	int count;
 	Size bytes;
@@ -42,7 +41,7 @@ batch_flush(Batch *batch)
 		MemoryContextSwitchTo(GetPerTupleMemoryContext(estate));
 
 	table_multi_insert(batch->target->ri_RelationDesc, batch->slots,
-					   batch->count, estate->es_output_cid, 0, batch->pages);
+					   batch->count, estate->es_output_cid, 0, NULL);
 	for (int i = 0; i < batch->count; i++)
 	{
 		if (batch->target->ri_NumIndices > 0)
@@ -86,9 +85,7 @@ static TupleTableSlot *
 bulk_insert(PlanState *node)
 {
 	ModifyTableState *state = castNode(ModifyTableState, node);
-	Batch batch = {.estate = node->state,
-				   .target = state->resultRelInfo,
-				   .pages = GetBulkInsertState()};
+	Batch batch = {.estate = node->state, .target = state->resultRelInfo};
 	TupleTableSlot *row;
 
 	ExecOpenIndices(batch.target, false);
@@ -101,7 +98,6 @@ bulk_insert(PlanState *node)
 	if (batch.count > 0)
 		batch_flush(&batch);
 
-	FreeBulkInsertState(batch.pages);
 	table_finish_bulk_insert(batch.target->ri_RelationDesc, 0);
 	state->mt_done = true;
 	return NULL;
