@@ -81,7 +81,7 @@ key_parse(const Rel *rel, const char *given)
 		attributes = list_append_unique_ptr(attributes,
 											rel_attribute(rel, lfirst(cell)));
 	}
-	return key_make(rel, attributes);
+	return attributes ? key_make(rel, attributes) : NULL;
 }
 
 static SplitKey *

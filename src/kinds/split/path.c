@@ -37,13 +37,20 @@ static Level *
 search_descend(Search *search, void *item, Alias *alias, CommonTableExpr *cte)
 {
 	Level *level = palloc(sizeof(Level));
+	ListCell *cell;
 
-	*level = (Level){search->query, item, alias, cte, false, search->joins};
+	*level = (Level){.query = search->query,
+					 .item = item,
+					 .alias = alias,
+					 .cte = cte,
+					 .joins = search->joins};
 	level->aggregates = survey_finds_aggregate(search->survey, search->query);
-	for (int i = 0; i < list_length(level->joins) && !level->hidden; i++)
+	foreach (cell, search->joins)
 	{
-		Alias *outer = list_nth_node(JoinExpr, level->joins, i)->alias;
+		Alias *outer = lfirst_node(JoinExpr, cell)->alias;
 
+		if (level->hidden)
+			break;
 		level->hidden = outer != NULL;
 		if (outer)
 			level->alias = makeAlias(outer->aliasname, alias->colnames);
