@@ -52,6 +52,9 @@ key_make(const Rel *rel, List *attributes)
 	SplitKey *key = palloc(sizeof(SplitKey));
 	int count = 1;
 
+	if (attributes == NIL)
+		return NULL;
+
 	*key = (SplitKey){rel, attributes,
 					  attribute_leads_index(rel, linitial(attributes))};
 	while (count < list_length(attributes) &&
@@ -81,7 +84,7 @@ key_parse(const Rel *rel, const char *given)
 		attributes = list_append_unique_ptr(attributes,
 											rel_attribute(rel, lfirst(cell)));
 	}
-	return attributes ? key_make(rel, attributes) : NULL;
+	return key_make(rel, attributes);
 }
 
 static SplitKey *
