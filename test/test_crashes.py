@@ -169,3 +169,19 @@ def test_task_that_crashes_the_server_is_set_aside(private_db):
         db.wait(job)
     assert db.done() == [1, 3]
     assert db.server.log().count("terminated by signal 9") <= 6
+
+
+def test_very_brief_tasks_survive_terminated_workers(db):
+    count = 60000
+    gate = db.gate(1)
+    job = db.for_each(keys(count), """SELECT gate(1) WHERE $1 = 30000;
+                      INSERT INTO done VALUES ($1)""", workers=3)
+    for milestone in (5000, 15000):
+        db.until_job(job, f"succeeded > {milestone}")
+        db.terminate(*db.backends("worker")[:1], 0)
+
+    # The task at the gate keeps none of its neighbours from the others.
+    db.until_job(job, "pending = 1")
+    gate.open()
+    db.wait(job)
+    assert db.done() == upto(count)
