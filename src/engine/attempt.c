@@ -15,6 +15,7 @@
 #include "jit/jit.h"
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
+#include "storage/lock.h"
 #include "tcop/tcopprot.h"
 #include "utils/fmgrprotos.h"
 #include "utils/guc.h"
@@ -341,19 +342,18 @@ attempt_try(Attempt *attempt, const Kind *kind)
 	}
 
 	attempt->policy = kind_policy(job, &attempt->task);
-	admitted =
-		!kind->admit || kind->admit(job, &attempt->task, &attempt->policy);
+	admitted = !kind->admit || kind->admit(job, &attempt->task);
 	if (admitted && attempt_claim(attempt))
 	{
 		if (ActiveSnapshotSet())
 			PopActiveSnapshot();
 		attempt_execute(attempt);
-		return true;
 	}
+	else
+		transaction_commit();
 
-	transaction_commit();
-	if (admitted && !attempt->policy.atomic)
-		session_reset();
+	if (admitted && attempt->task.chain)
+		LockReleaseAll(USER_LOCKMETHOD, true);
 	return admitted;
 }
 

@@ -49,9 +49,10 @@ typedef struct Kind
 
 	/*
 	 * May a ready task run now?  One that is passed over must be offered again,
-	 * by "follower" or by a wakeup.
+	 * by "follower" or by a wakeup.  For a chained task it may take an advisory
+ * session lock, which is released when the attempt is over.
 	 */
-	bool (*admit)(const Job *job, const Task *task, const Policy *policy);
+	bool (*admit)(const Job *job, const Task *task);
 
 	/*
 	 * Does the work, and returns the number of rows.  It is called in a

@@ -61,9 +61,12 @@ is_first_in_chain(const Job *job, const Task *task)
 	return true;
 }
 
-/* A session lock lasts until the worker resets its session after the task. */
+/*
+ * A transaction's locks are released one by one, so the next request could meet some of
+ * this one's.  A session lock, which the engine releases afterwards, outlasts them all.
+ */
 bool
-order_admit(const Job *job, const Task *task, const Policy *policy)
+order_admit(const Job *job, const Task *task)
 {
 	LOCKTAG tag;
 
@@ -75,7 +78,7 @@ order_admit(const Job *job, const Task *task, const Policy *policy)
 	SET_LOCKTAG_ADVISORY(tag, MyDatabaseId,
 						 (uint32) (task->chain >> 32) ^ job->id,
 						 (uint32) task->chain, CHAIN_LOCK_SPACE);
-	LockAcquire(&tag, ExclusiveLock, !policy->atomic, false);
+	LockAcquire(&tag, ExclusiveLock, true, false);
 	return true;
 }
 

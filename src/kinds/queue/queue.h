@@ -61,7 +61,7 @@ extern int64 key_hash(Key *key, const Datum *values, ArrayType *args);
 extern bool key_equal(Key *key, Codec *codec, ArrayType *a, ArrayType *b);
 
 /* order.c */
-extern bool order_admit(const Job *job, const Task *task, const Policy *policy);
+extern bool order_admit(const Job *job, const Task *task);
 extern int64 order_count_held(const Job *job);
 
 /* wait.c */
