@@ -95,12 +95,13 @@ codec_convert(Codec *codec, void (*convert)(Codec *, void *), void *arg)
 		AtEOXact_GUC(true, nest_level);
 }
 
-static bool
-type_needs_paths(Oid type)
+/* Does the type pass the test, or one that it is made of?  Domains are seen through. */
+bool
+type_contains(Oid type, bool (*test)(Oid type))
 {
 	type = getBaseType(type);
 	if (type_is_array(type))
-		return type_needs_paths(get_element_type(type));
+		return type_contains(get_element_type(type), test);
 
 	if (get_typtype(type) == TYPTYPE_COMPOSITE)
 	{
@@ -108,9 +109,15 @@ type_needs_paths(Oid type)
 
 		for (int i = 0; i < desc->natts; i++)
 			if (!TupleDescAttr(desc, i)->attisdropped &&
-				type_needs_paths(TupleDescAttr(desc, i)->atttypid))
+				type_contains(TupleDescAttr(desc, i)->atttypid, test))
 				return true;
 	}
+	return test(type);
+}
+
+static bool
+type_needs_paths(Oid type)
+{
 	return type == MONEYOID || type == REGCLASSOID || type == REGTYPEOID ||
 		   type == REGPROCOID || type == REGPROCEDUREOID ||
 		   type == REGOPEROID || type == REGOPERATOROID ||
@@ -161,7 +168,7 @@ arguments_codec(const Oid *types, int count)
 		getTypeOutputInfo(types[i], &function, &varlena);
 		fmgr_info(function, &converter->output);
 		codec->needs_snapshot |= types[i] >= FirstGenbkiObjectId;
-		codec->needs_paths |= type_needs_paths(types[i]);
+		codec->needs_paths |= type_contains(types[i], type_needs_paths);
 	}
 	return codec;
 }

@@ -13,6 +13,7 @@
 
 typedef struct Codec Codec;
 
+extern bool type_contains(Oid type, bool (*test)(Oid type));
 extern ArrayType *arguments_types(const Oid *types, int count);
 extern Codec *arguments_codec(const Oid *types, int count);
 extern ArrayType *arguments_pack(Codec *codec, const Datum *values,

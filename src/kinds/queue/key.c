@@ -27,25 +27,6 @@ struct Key
 	Part parts[FLEXIBLE_ARRAY_MEMBER];
 };
 
-static bool
-type_is_portable(Oid type)
-{
-	type = getBaseType(type);
-	if (type_is_array(type))
-		return type_is_portable(get_element_type(type));
-
-	if (get_typtype(type) == TYPTYPE_COMPOSITE)
-	{
-		TupleDesc desc = lookup_rowtype_tupdesc_copy(type, -1);
-
-		for (int i = 0; i < desc->natts; i++)
-			if (!TupleDescAttr(desc, i)->attisdropped &&
-				!type_is_portable(TupleDescAttr(desc, i)->atttypid))
-				return false;
-	}
-	return get_typtype(type) != TYPTYPE_ENUM;
-}
-
 static TypeCacheEntry *
 type_comparison(Oid type)
 {
@@ -58,7 +39,8 @@ type_comparison(Oid type)
 	if (entry->typbyval && entry->type_id != FLOAT4OID &&
 		entry->type_id != FLOAT8OID)
 		return NULL;
-	return OidIsValid(entry->hash_extended_proc) && type_is_portable(type)
+	return OidIsValid(entry->hash_extended_proc) &&
+				   !type_contains(type, type_is_enum)
 			   ? entry
 			   : NULL;
 }
