@@ -4,16 +4,17 @@ HDRS := $(sort $(shell find src -name '*.h'))
 
 # The install script is these files, joined in this order.
 SCHEMA := $(addprefix sql/, store.sql jobs.sql control.sql views.sql \
-	queue.sql flow.sql mermaid.sql split.sql grants.sql)
+	queue.sql flow.sql mermaid.sql split.sql copy.sql grants.sql)
 
 MODULE_big = pg_fanout
 OBJS = $(SRCS:.c=.o)
 EXTENSION = pg_fanout
+DATA = $(wildcard sql/upgrades/*.sql)
 DATA_built = sql/pg_fanout--$(EXTVERSION).sql
-PG_CPPFLAGS = -Isrc -DFANOUT_VERSION='"$(EXTVERSION)"'
+PG_CPPFLAGS = -Isrc -I$(libpq_srcdir) -DFANOUT_VERSION='"$(EXTVERSION)"'
 
 # Calls between our files stay ours, whatever else the server has loaded.
-SHLIB_LINK = -Wl,-Bsymbolic
+SHLIB_LINK = -Wl,-Bsymbolic $(libpq)
 
 # Nothing here is worth inlining into a query.
 override with_llvm = no
@@ -21,10 +22,18 @@ override with_llvm = no
 include oracle/oracle.mk
 
 # "make demo" and "make test" must get as far as installing PostgreSQL.
+# PG=18 stands for that version from conda-forge, which is fetched if need be.
+ifdef PG
+override PG_CONFIG := $(shell tools/postgres.sh $(PG))
+ifeq ($(PG_CONFIG),)
+$(error could not get PostgreSQL $(PG))
+endif
+endif
 PG_CONFIG ?= pg_config
 PGXS := $(wildcard $(shell $(PG_CONFIG) --pgxs 2>/dev/null))
 ifdef PGXS
 include $(PGXS)
+include tools/conda/conda.mk
 else
 all install:
 	$(error no PGXS from $(PG_CONFIG): run "tools/packages.sh build", or set PG_CONFIG)
@@ -35,4 +44,15 @@ $(OBJS): $(HDRS)
 sql/pg_fanout--$(EXTVERSION).sql: $(SCHEMA)
 	cat $^ > $@
 
+include cli/cli.mk
+
+# Objects that were compiled for another version are out of date.
+$(OBJS) $(CLI_OBJS): build/built-for
+
+.PHONY: always
+build/built-for: always
+	@mkdir -p build
+	@echo $(MAJORVERSION) | cmp -s - $@ || echo $(MAJORVERSION) > $@
+
 include tools/dev.mk
+include tools/dist.mk

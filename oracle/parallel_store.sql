@@ -17,9 +17,11 @@ STABLE RETURN quote_ident(current_user)::regrole;
 CREATE SEQUENCE fanout_oracle.name_number;
 CREATE SEQUENCE fanout_oracle.chunk_number;
 
+-- A task's name has a collation of its own, so that its indexes serve whichever
+-- collation a function's arguments happen to have.
 CREATE TABLE fanout_oracle.task (
     owner regrole DEFAULT fanout_oracle.caller(),
-    name text,
+    name text COLLATE "C",
     comment text,
     status text NOT NULL DEFAULT 'CREATED',     -- as far as chunks and job do not tell
     chunk_type text NOT NULL DEFAULT 'UNDELARED',   -- as Oracle spells it
@@ -40,7 +42,7 @@ CREATE TABLE fanout_oracle.task (
 
 CREATE TABLE fanout_oracle.chunk (
     owner regrole DEFAULT fanout_oracle.caller(),
-    task text,
+    task text COLLATE "C",
     id bigint DEFAULT nextval('fanout_oracle.chunk_number'),
     start_id numeric,
     end_id numeric,
@@ -64,8 +66,10 @@ CREATE INDEX chunk_unassigned ON fanout_oracle.chunk (owner, task, id) WHERE sta
 
 SELECT pg_extension_config_dump('fanout_oracle.name_number', '');
 SELECT pg_extension_config_dump('fanout_oracle.chunk_number', '');
-SELECT pg_extension_config_dump('fanout_oracle.task', '');
-SELECT pg_extension_config_dump('fanout_oracle.chunk', '');
+
+-- Elsewhere, the number of a role that was dropped may be another's.
+SELECT pg_extension_config_dump('fanout_oracle.task', 'WHERE owner::oid IN (SELECT oid FROM pg_roles)');
+SELECT pg_extension_config_dump('fanout_oracle.chunk', 'WHERE owner::oid IN (SELECT oid FROM pg_roles)');
 
 -- Roles read and write through these views.  Row security would do the same,
 -- but would make pg_dump fail for pg_read_all_data.

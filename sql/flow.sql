@@ -9,7 +9,8 @@ RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'fanout_drop_flow';
 
 CREATE FUNCTION fanout.add_step(
     flow text, step text, statement text, after text[] = '{}', atomic boolean = true,
-    retries integer = 0, timeout interval = NULL, run_if text = 'succeeded')
+    retries integer = 0, timeout interval = NULL, run_if text = 'succeeded',
+    server name = NULL)
 RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'fanout_add_step';
 
 CREATE FUNCTION fanout.drop_step(flow text, step text)
@@ -30,12 +31,12 @@ FROM fanout_store.own_flow f;
 
 CREATE VIEW fanout.steps WITH (security_barrier) AS
 SELECT f.name COLLATE "default" AS flow, f.owner, s.name COLLATE "default" AS step,
-       s.statement, s.after, s.atomic, s.retries, s.timeout, s.run_if
+       s.statement, s.after, s.atomic, s.retries, s.timeout, s.run_if, s.server
 FROM fanout_store.own_flow f
 JOIN fanout_store.step s ON s.flow = f.id;
 
 CREATE VIEW fanout.run_steps WITH (security_barrier) AS
 SELECT s.run AS job, s.task, s.name COLLATE "default" AS step,
-       s.statement, s.after, s.atomic, s.retries, s.timeout, s.run_if
+       s.statement, s.after, s.atomic, s.retries, s.timeout, s.run_if, s.server
 FROM fanout_store.step s
 WHERE s.run IN (SELECT id FROM fanout_store.own_job);

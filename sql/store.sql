@@ -18,6 +18,7 @@ CREATE TABLE fanout_store.job (
     state         "char" NOT NULL,      -- see JobState
     atomic        boolean NOT NULL,
     own_table     boolean NOT NULL,     -- its tasks are in task_<id>
+    untidy        boolean NOT NULL,     -- it may have left something elsewhere
     parent        bigint,
     parent_task   bigint,
     tasks         bigint,               -- NULL: more may come
@@ -44,6 +45,9 @@ CREATE TABLE fanout_store.job (
     name          text COLLATE "C",
     fingerprint   text COLLATE "C",     -- equal for jobs that do the same work
     claim         text COLLATE "C",     -- name or fingerprint, while unfinished
+    server        text,                 -- where its tasks run
+    uuid          text,                 -- if it reaches beyond these tables
+    stamp         text,                 -- see src/engine/continuity.c
     statement     text,
     types         regtype[],            -- of the statement's parameters
     spec          jsonb,                -- whatever else the kind must remember
@@ -77,9 +81,10 @@ CREATE TABLE fanout_store.task (
     crashes       integer,              -- attempts that took the server down
     blockers      integer,              -- tasks that must end before it is ready
     flags         integer,              -- the kind's own
+    shape         integer,              -- hash of the row types of args
     due           timestamptz,
     chain         bigint,               -- hash of what it is ordered by
-    token         bigint,               -- hash of what it is unique by
+    token         bigint,               -- hash of what it is unique by; its mark's round
     rows          bigint,
     started_at    timestamptz,
     finished_at   timestamptz,
@@ -142,6 +147,7 @@ CREATE TABLE fanout_store.step (
     name          text COLLATE "C" NOT NULL,
     run_if        text NOT NULL,
     statement     text NOT NULL,
+    server        text,
     after         text[] NOT NULL,
     followers     integer[]             -- in a run: their tasks
 );
@@ -180,7 +186,7 @@ BEGIN
                    'EXECUTE FUNCTION fanout_store.refuse_write()', name);
 END $$;
 
--- Only a restore inserts jobs with SQL.
+-- Only a restore or a subscription brings jobs in with SQL.
 CREATE FUNCTION fanout_store.forget_database() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -191,8 +197,18 @@ END $$;
 CREATE TRIGGER forget_database BEFORE INSERT ON fanout_store.job
     FOR EACH ROW EXECUTE FUNCTION fanout_store.forget_database();
 
+CREATE TRIGGER forget_database_again BEFORE UPDATE ON fanout_store.job
+    FOR EACH ROW EXECUTE FUNCTION fanout_store.forget_database();
+ALTER TABLE fanout_store.job
+    ENABLE ALWAYS TRIGGER forget_database, ENABLE REPLICA TRIGGER forget_database_again;
+
+-- A dump has no name for a role that was dropped, and where it is restored the
+-- number may be another role's.  So it leaves out what such a role owned.
 DO $$
 DECLARE
+    owned CONSTANT text := 'owner::oid IN (SELECT oid FROM pg_catalog.pg_roles)';
+    jobs CONSTANT text := '(SELECT id FROM fanout_store.job WHERE ' || owned || ')';
+    flows CONSTANT text := '(SELECT id FROM fanout_store.flow WHERE ' || owned || ')';
     rel record;
 BEGIN
     FOR rel IN
@@ -205,7 +221,12 @@ BEGIN
                 'EXECUTE FUNCTION fanout_store.refuse_write()', rel.name);
         END IF;
         IF rel.relname NOT LIKE 'unlogged%' THEN
-            PERFORM pg_catalog.pg_extension_config_dump(rel.name, '');
+            PERFORM pg_catalog.pg_extension_config_dump(rel.name, CASE
+                WHEN rel.relname IN ('job', 'flow') THEN 'WHERE ' || owned
+                WHEN rel.relname IN ('task', 'history') THEN 'WHERE job IN ' || jobs
+                WHEN rel.relname = 'step' THEN 'WHERE run IN ' || jobs || ' OR flow IN ' || flows
+                ELSE ''
+            END);
         END IF;
     END LOOP;
 END $$;

@@ -28,6 +28,9 @@ _PG_init(void)
 	kind_register(&queue_kind);
 	kind_register(&flow_kind);
 	kind_register(&split_kind);
+	kind_register(split_blocks_kind());
+	kind_register(&split_shards_kind);
+	kind_register(&copy_kind);
 	engine_init();
 	queue_init();
 }

@@ -8,6 +8,7 @@ $PG_CONFIG chooses the PostgreSQL build. Nothing is installed on the system.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import shutil
 import socket
@@ -19,10 +20,10 @@ Settings = dict[str, str]
 
 
 @functools.cache
-def _template() -> Path:
+def _template(pg_config: str) -> Path:
     data = sandbox.new_directory() / "data"
     sandbox.run(
-        stage.bindir() / "initdb", "-D", data, "--no-sync",
+        stage.bindir(pg_config) / "initdb", "-D", data, "--no-sync",
         "--username=postgres", "--encoding=UTF8", "--locale=C.UTF-8",
         "--auth-local=trust", "--auth-host=scram-sha-256")
     return data
@@ -48,7 +49,9 @@ class Cluster:
     """
 
     def __init__(self, settings: Settings | None = None, preload: bool = True,
-                 tcp: bool = False, *, _backup_of: str | None = None) -> None:
+                 tcp: bool = False, *, pg_config: str = stage.PG_CONFIG,
+                 _backup_of: str | None = None) -> None:
+        self._pg_config = pg_config
         self._directory = sandbox.new_directory()
         self._tcp = tcp
         self.host = str(self._directory)
@@ -60,7 +63,7 @@ class Cluster:
             self._run("pg_basebackup", "-d", _backup_of, "--no-sync",
                       "--checkpoint=fast", "--write-recovery-conf")
         else:
-            sandbox.run("cp", "-a", _template(), self.data)
+            sandbox.run("cp", "-a", _template(pg_config), self.data)
             if preload:
                 self.configure({"shared_preload_libraries": "pg_fanout"})
         sandbox.run("touch", self.log)
@@ -126,9 +129,26 @@ class Cluster:
     def promote(self) -> None:
         self._run("pg_ctl", "promote")
 
+    def upgrade(self, old: Cluster) -> None:
+        """Stop both servers, and take the old one's data by pg_upgrade."""
+        old.stop()
+        self.stop()
+        with contextlib.suppress(RuntimeError):  # on by default since 18
+            self._run("pg_checksums", "--disable", "--no-sync")
+        try:
+            sandbox.run(
+                "env", "-C", self._directory, self.program("pg_upgrade"),
+                "-b", old.program(""), "-d", old.data, "-B", self.program(""),
+                "-D", self.data, "--username=postgres", "--no-sync")
+        except RuntimeError as error:
+            causes = [line for log in self.data.glob("pg_upgrade*/*/log/*")
+                      for line in log.read_text(errors="replace").splitlines()
+                      if "ERROR:" in line or "FATAL:" in line]
+            raise RuntimeError("\n".join([str(error), *causes])) from None
+
     def program(self, name: str) -> Path:
         """The path of psql, pg_dump or another program of this build."""
-        return stage.bindir() / name
+        return stage.bindir(self._pg_config) / name
 
     def _run(self, program: str, *arguments: str | Path) -> None:
         sandbox.run(self.program(program), "-D", self.data, *arguments)

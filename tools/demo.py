@@ -1,6 +1,7 @@
 """Run a file of SQL, or a psql prompt, on two private servers.
 
-The local one has pg_fanout, and reaches the other as the foreign server
+The local one is the embedded server of the `fanout` command, in a state folder
+that is removed afterwards. It reaches the other as the foreign server
 "remote". In psql, `\\connect :remote` and `\\connect :local` switch over.
 """
 
@@ -14,24 +15,22 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tools.cluster import Cluster
-
-# Room for the default pool of 64, beside the server's own workers.
-SETTINGS = {"max_worker_processes": "80"}
+from tools.embedded import Embedded
 
 
 @dataclass
 class Servers:
-    local: Cluster
+    local: Embedded
     remote: Cluster
 
     def psql(self, *arguments: str | Path) -> None:
-        subprocess.run([
-            self.local.program("psql"), "--no-psqlrc", self.local.dsn(),
+        subprocess.run(self.local.command(
+            "psql", "--", "--no-psqlrc",
             f"--set=local={self.local.dsn()}",
             f"--set=remote={self.remote.dsn()}",
             f"--set=remote_host={self.remote.host}",
             f"--set=remote_port={self.remote.port}",
-            *arguments], check=True)
+            *arguments), env=self.local.environment(), check=True)
 
     def run(self, file: Path) -> None:
         """Run a file, stopping at its first error."""
@@ -41,7 +40,7 @@ class Servers:
 
 @contextlib.contextmanager
 def servers() -> Iterator[Servers]:
-    with Cluster(SETTINGS) as local, Cluster(preload=False) as remote:
+    with Cluster(preload=False) as remote, Embedded() as local:
         pair = Servers(local, remote)
         pair.run(Path(__file__).with_suffix(".sql"))
         yield pair

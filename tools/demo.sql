@@ -1,8 +1,5 @@
 -- What every demo starts with, on the local server.
 
-CREATE EXTENSION pg_fanout;
-CREATE EXTENSION postgres_fdw;
-
 CREATE SERVER remote FOREIGN DATA WRAPPER postgres_fdw
     OPTIONS (host :'remote_host', port :'remote_port', dbname 'postgres');
 CREATE USER MAPPING FOR PUBLIC SERVER remote

@@ -5,7 +5,10 @@
 PYTHON3 ?= /usr/bin/python3
 export PG_CONFIG
 
-.PHONY: demo psql test bench format lint lint-c lint-scripts
+C_SRCS = $(SRCS) $(CLI_SRCS)
+C_HDRS = $(HDRS) $(CLI_HDRS)
+
+.PHONY: demo psql test sanitize chaos bench format lint lint-c lint-scripts
 
 demo:
 	@tools/packages.sh build
@@ -19,13 +22,30 @@ test:
 	@tools/packages.sh test
 	$(PYTHON3) -m pytest -n 3 $(TESTS)
 
+# The tests, with AddressSanitizer and UndefinedBehaviorSanitizer.
+sanitize:
+	@tools/packages.sh test
+	@reports=$$(mktemp -d) && trap 'rm -r "$$reports"' EXIT && \
+	chmod 1733 "$$reports" && \
+	SANITIZER_REPORTS="$$reports" $(PYTHON3) -m pytest -n 2 $(TESTS); \
+	status=$$?; \
+	for report in "$$reports"/*; do \
+		[ ! -f "$$report" ] || { cat "$$report"; status=1; }; \
+	done; \
+	exit $$status
+
+# Jobs under random faults: so many FAULTS for each of the SEEDS.
+chaos:
+	@tools/packages.sh test
+	@PYTHONPATH=test $(PYTHON3) -m chaos $(FAULTS:%=--faults %) $(SEEDS)
+
 bench:
 	@tools/packages.sh bench
 	@$(PYTHON3) -m bench $(ONLY)
 
 format:
 	@tools/packages.sh lint
-	clang-format -i $(SRCS) $(HDRS)
+	clang-format -i $(C_SRCS) $(C_HDRS)
 
 lint:
 	@tools/packages.sh lint
@@ -35,10 +55,11 @@ lint:
 LINT_FLAGS = $(patsubst -I/%,-isystem /%,$(subst -I$(CURDIR),-I.,$(CPPFLAGS)))
 
 lint-c:
-	clang-format --dry-run -Werror $(SRCS) $(HDRS)
+	tools/layers.sh
+	clang-format --dry-run -Werror $(C_SRCS) $(C_HDRS)
 	$(CC) -fsyntax-only -Wall -Wextra -Wno-unused-parameter -Werror \
-		$(LINT_FLAGS) $(SRCS)
-	printf '%s\n' $(SRCS) | \
+		$(LINT_FLAGS) $(C_SRCS)
+	printf '%s\n' $(C_SRCS) | \
 		xargs -P 2 -I {} clang-tidy --quiet {} -- \
 		-fno-caret-diagnostics $(LINT_FLAGS)
 

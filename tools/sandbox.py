@@ -63,13 +63,23 @@ def new_directory() -> Path:
     return path
 
 
+def postmaster(data: Path) -> int:
+    """The process that the pid file names."""
+    return int((data / "postmaster.pid").read_text().split()[0])
+
+
 def is_running(data: Path) -> bool:
     """Whether the pid file names a live server of this data directory."""
     try:
-        pid = (data / "postmaster.pid").read_text().split()[0]
+        pid = str(postmaster(data))
         return bytes(data) in Path("/proc", pid, "cmdline").read_bytes()
     except (OSError, IndexError):
         return False
+
+
+def unmount(data: Path) -> None:
+    """Remove a file system that was mounted for a data directory."""
+    run("umount", "--lazy", data, as_server=False)
 
 
 def _sweep(path: Path) -> None:
@@ -78,6 +88,8 @@ def _sweep(path: Path) -> None:
         for data in filter(is_running, path.glob("*/data")):
             run(path / "bin/pg_ctl", "stop", "-D", data, "-m", "immediate")
     finally:
+        for data in filter(Path.is_mount, path.glob("*/data")):
+            unmount(data)
         shutil.rmtree(path)
 
 

@@ -2,7 +2,7 @@
  * arguments.c
  *		A task's arguments: values in, text in the table, parameters out.
  *
- * Text survives a dump and an upgrade, and cannot be misread if a type changes.
+ * Text survives a dump and an upgrade.
  * It is written and read under fixed settings, so that it means the same value
  * to every session.
  */
@@ -10,6 +10,7 @@
 
 #include "access/transam.h"
 #include "catalog/pg_type.h"
+#include "common/hashfn.h"
 #include "miscadmin.h"
 #include "pgtime.h"
 #include "utils/builtins.h"
@@ -125,6 +126,62 @@ type_needs_paths(Oid type)
 		   type == REGCOLLATIONOID;
 }
 
+static uint32
+shape_add(uint32 shape, Oid type)
+{
+	TypeCacheEntry *entry;
+	TupleDesc desc;
+
+	if (type < FirstGenbkiObjectId)
+		return shape;
+	entry = lookup_type_cache(type, TYPECACHE_DOMAIN_BASE_INFO);
+	if (entry->typtype == TYPTYPE_DOMAIN)
+		return shape_add(shape, entry->domainBaseType);
+	if (entry->typtype != TYPTYPE_COMPOSITE)
+		return shape_add(shape, entry->typelem);
+
+	desc = lookup_rowtype_tupdesc(type, -1);
+	for (int i = 0; i < desc->natts; i++)
+	{
+		Form_pg_attribute column = TupleDescAttr(desc, i);
+
+		if (column->attisdropped)
+			continue;
+		shape = hash_combine(shape, string_hash(NameStr(column->attname),
+												NAMEDATALEN));
+		shape = shape_add(shape, column->atttypid);
+	}
+	ReleaseTupleDesc(desc);
+	return shape;
+}
+
+/*
+ * A hash of the column names in the job's types, or 0 if they have none.  A row's text
+ * goes by position, so it would be misread once one column has been dropped and
+ * another added.  Names are all that a dump keeps to tell.
+ */
+int32
+arguments_shape(const Job *job)
+{
+	uint32 shape = 0;
+
+	for (int i = 0; i < job_count_params(job); i++)
+		shape = shape_add(shape, job_param_types(job)[i]);
+	return (int32) shape;
+}
+
+void
+arguments_require_fit(const Job *job, const Task *task)
+{
+	if (arguments_shape(job) != task->shape)
+		ereport(
+			ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+			errmsg(
+				"the row type of the task's arguments has other columns now"),
+			errhint(
+				"Change it back and retry the task, or skip it and submit the values in its label anew."));
+}
+
 /* For a job's "types".  Refuses types that cannot be arguments. */
 ArrayType *
 arguments_types(const Oid *types, int count)
@@ -148,8 +205,10 @@ arguments_types(const Oid *types, int count)
 
 /* Lives in the current memory context. */
 Codec *
-arguments_codec(const Oid *types, int count)
+arguments_codec(const Job *job)
 {
+	const Oid *types = job_param_types(job);
+	int count = job_count_params(job);
 	Codec *codec =
 		palloc0(offsetof(Codec, converters) + count * sizeof(Converter));
 
@@ -295,7 +354,7 @@ arguments_of(const Job *job, const Task *task)
 								  ALLOCSET_SMALL_SIZES);
 		MemoryContext outer = MemoryContextSwitchTo(context);
 
-		codec = arguments_codec(job_param_types(job), job_count_params(job));
+		codec = arguments_codec(job);
 		MemoryContextSwitchTo(outer);
 		MemoryContextSetParent(context, TopMemoryContext);
 	}

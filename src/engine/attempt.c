@@ -10,7 +10,10 @@
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "commands/discard.h"
+#include "catalog/namespace.h"
+#include "commands/async.h"
+#include "commands/prepare.h"
+#include "commands/sequence.h"
 #include "commands/trigger.h"
 #include "jit/jit.h"
 #include "mb/pg_wchar.h"
@@ -26,6 +29,7 @@
 #include "engine/casualty.h"
 #include "engine/dispatch.h"
 #include "engine/guard.h"
+#include "engine/lifecycle.h"
 #include "engine/notice.h"
 #include "engine/outcome.h"
 #include "engine/statement.h"
@@ -45,14 +49,22 @@ attempt_mark(Worker *worker, int64 task)
 	casualty_mark(worker, task);
 }
 
-/* Nothing that a task left in the session reaches the next. */
+/*
+ * Nothing that a task left in the session reaches the next.  This is DISCARD ALL,
+ * except that functions keep their plans, as they would in a loop.
+ */
 static void
 session_reset(void)
 {
-	DiscardStmt discard = {.type = T_DiscardStmt, .target = DISCARD_ALL};
-
 	transaction_begin();
-	DiscardCommand(&discard, true);
+	PortalHashTableDeleteAll();
+	SetPGVariable("session_authorization", NIL, false);
+	ResetAllOptions();
+	DropAllPreparedStatements();
+	Async_UnlistenAll();
+	LockReleaseAll(USER_LOCKMETHOD, true);
+	ResetTempTableNamespace();
+	ResetSequenceCaches();
 	transaction_commit();
 }
 
@@ -116,9 +128,7 @@ attempt_run_loose(Attempt *attempt, const Kind *kind)
 	transaction_start();
 	rows = kind->run(job, task, &attempt->policy);
 	if (IsTransactionBlock())
-		ereport(ERROR, errcode(ERRCODE_INVALID_TRANSACTION_TERMINATION),
-				errmsg(
-					"the task began a transaction block and did not end it"));
+		statement_refuse_open_block();
 	transaction_commit();
 
 	/* The work is committed, so it is too late to stop it. */
@@ -194,13 +204,16 @@ attempt_fail(Attempt *attempt, const ErrorData *error)
 	Task *task = &attempt->task;
 	Task tried = *task;
 	Ending ending = guard_saw_commit() ? ENDED_UNCLEANLY : ENDED_CLEANLY;
+	bool stops = failure.code == ERRCODE_FANOUT_JOB_STOPS;
 
 	session_reset();
 	transaction_begin();
+	if (stops)
+		lifecycle_refuse(job->id, &failure);
 	if (task_lock(job, task->id, task) && task_needs_worker(task->state))
 	{
 		/* An attempt that was called off does not count. */
-		if (stop_reason() != STOP_CANCEL)
+		if (stop_reason() != STOP_CANCEL && !stops)
 		{
 			task->attempts = tried.attempts;
 			task->started_at = tried.started_at;

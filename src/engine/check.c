@@ -31,8 +31,8 @@ typedef struct Walk
 	bool atomic;
 } Walk;
 
-static void
-refuse_temporary(const char *what, const char *name)
+void
+check_refuse_temporary(const char *what, const char *name)
 {
 	ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 			errmsg("a task cannot use temporary %s \"%s\"", what, name),
@@ -57,7 +57,7 @@ walk_function(Oid function, void *arg)
 		walk_note(walk, get_func_namespace(function),
 				  get_func_name(function)) &&
 		walk->in_worker)
-		refuse_temporary("function", get_func_name(function));
+		check_refuse_temporary("function", get_func_name(function));
 	return false;
 }
 
@@ -66,7 +66,7 @@ walk_table(Walk *walk, Oid table)
 {
 	if (walk_note(walk, get_rel_namespace(table), get_rel_name(table)) &&
 		walk->in_worker)
-		refuse_temporary("table", get_rel_name(table));
+		check_refuse_temporary("table", get_rel_name(table));
 	if (walk->in_worker &&
 		get_rel_persistence(table) == RELPERSISTENCE_UNLOGGED)
 		walk->footprint->unlogged = true;
@@ -162,11 +162,11 @@ check_words(const char *text, int offset)
 	for (int i = 0; i < count; i++)
 		if (tokens[i].name && (i == 0 || tokens[i - 1].symbol != '.') &&
 			OidIsValid(get_relname_relid(tokens[i].name, temporary)))
-			refuse_temporary("table", tokens[i].name);
+			check_refuse_temporary("table", tokens[i].name);
 }
 
 /* Returns the RawStmts of a script. */
-static List *
+List *
 check_syntax(const char *text, bool atomic)
 {
 	ErrorContextCallback callback = {error_context_stack, point_into_statement,
@@ -191,12 +191,13 @@ check_syntax(const char *text, bool atomic)
 	return statements;
 }
 
-/* For SQL whose tables need not exist yet. */
+/* For SQL whose tables need not exist yet.  The server is NULL for this one. */
 void
-check_text(const char *text, bool atomic)
+check_text(const char *text, bool atomic, const char *server)
 {
 	check_syntax(text, atomic);
-	check_words(text, 0);
+	if (!server)
+		check_words(text, 0);
 }
 
 /* Returns the rewritten Queries of one statement. */
@@ -264,7 +265,7 @@ check_type(Oid type)
 				errmsg("type with OID %u does not exist", type));
 	form = (Form_pg_type) GETSTRUCT(tuple);
 	if (isAnyTempNamespace(form->typnamespace))
-		refuse_temporary("type", NameStr(form->typname));
+		check_refuse_temporary("type", NameStr(form->typname));
 	if (form->typtype == TYPTYPE_PSEUDO)
 		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
 				errmsg("a task's argument cannot be of type %s",

@@ -19,9 +19,11 @@ extern void footprint_init(Footprint *footprint);
 extern void footprint_add(Footprint *footprint, const char *text,
 						  List *queries);
 
-extern void check_text(const char *text, bool atomic);
+extern List *check_syntax(const char *text, bool atomic);
+extern void check_text(const char *text, bool atomic, const char *server);
 extern void check_statement(const char *text, const Oid *types, int nparams,
 							bool atomic, Footprint *footprint);
 extern void check_type(Oid type);
+extern void check_refuse_temporary(const char *what, const char *name);
 
 #endif

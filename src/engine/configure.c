@@ -14,9 +14,11 @@
 #include "utils/lsyscache.h"
 #include "utils/timestamp.h"
 
+#include "engine/arg.h"
+#include "engine/ask.h"
+#include "engine/away.h"
 #include "engine/check.h"
 #include "engine/configure.h"
-#include "engine/engine.h"
 #include "engine/kind.h"
 #include "engine/lifecycle.h"
 #include "engine/wakeup.h"
@@ -61,18 +63,18 @@ static const Setting settings[] = {
 static const Setting *
 setting_find(const char *name)
 {
-	StringInfoData names;
+	List *names = NIL;
 
 	for (size_t i = 0; i < lengthof(settings); i++)
+	{
 		if (strcmp(settings[i].name, name) == 0)
 			return &settings[i];
-
-	initStringInfo(&names);
-	for (size_t i = 0; i < lengthof(settings); i++)
-		appendStringInfo(&names, "%s%s", i > 0 ? ", " : "", settings[i].name);
+		names = lappend(names, unconstify(char *, settings[i].name));
+	}
 	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 			errmsg("unrecognized job setting \"%s\"", name),
-			errhint("The settings of every job are %s.", names.data));
+			errhint("The settings of every job are %s.",
+					strings_join(names, ", ")));
 }
 
 /* In microseconds, and no more than a century either way. */
@@ -199,14 +201,22 @@ assign_pause_when(Job *job, char *text)
 	if (!text)
 		return;
 
+	if (job->server || kind_of(job)->passes_checks)
+	{
+		Call call = {.server = job->server, .text = ask_wrap_query(text)};
+
+		if (job->server)
+			away_check(job, &call, NULL);
+		return;
+	}
+
 	footprint_init(&footprint);
 	check_statement(text, NULL, 0, false, &footprint);
 	SPI_connect();
 	if (!is_boolean_query(
 			SPI_plan_get_plan_sources(SPI_prepare(text, 0, NULL))))
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("pause_when must be one read-only query that returns "
-					   "one boolean"));
+				errmsg(PAUSE_WHEN_FORM));
 	SPI_finish();
 }
 

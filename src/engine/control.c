@@ -9,10 +9,10 @@
 #include "miscadmin.h"
 #include "utils/timestamp.h"
 
-#include "engine/engine.h"
+#include "engine/activity.h"
+#include "engine/arg.h"
 #include "engine/kind.h"
 #include "engine/lifecycle.h"
-#include "engine/progress.h"
 #include "engine/wakeup.h"
 
 static void
@@ -27,7 +27,7 @@ refuse_state(const char *action, const Job *job, const char *hint)
 static bool
 parent_is_active(const Job *job)
 {
-	Job *parent = job->parent ? job_find(job->parent) : NULL;
+	Job *parent = job_find_parent(job);
 
 	return !parent || job_is_active(parent);
 }
@@ -71,7 +71,7 @@ static void
 require_task(const Job *job, int64 id, Task *task)
 {
 	/* Locking a running task would wait until it is over. */
-	if (progress_is_running(job, id))
+	if (activity_is_running(job, id))
 		refuse_running(job, id);
 	if (task_lock(job, id, task))
 		return;
@@ -117,7 +117,7 @@ fanout_cancel(PG_FUNCTION_ARGS)
 	Job *job = arg_job_locked(fcinfo, "fanout.cancel()");
 
 	/* A job that was stopped early lets its running tasks finish. */
-	if (job->state == JOB_FAILED && !progress_is_quiet(job))
+	if (job->state == JOB_FAILED && !activity_is_quiet(job))
 		wakeup_job(job, WAKE_CHANGED | WAKE_STOP);
 	else if (!job_is_unfinished(job) && job->state != JOB_CANCELLED)
 		refuse_state("cancel", job, NULL);
@@ -241,7 +241,7 @@ fanout_drop_job(PG_FUNCTION_ARGS)
 {
 	Job *job = arg_job_locked(fcinfo, "fanout.drop_job()");
 	bool force = DatumGetBool(arg_required(fcinfo, 1, "force"));
-	Job *parent = job->parent ? job_find(job->parent) : NULL;
+	Job *parent = job_find_parent(job);
 	Task task;
 
 	if (job_is_active(job) && !force)

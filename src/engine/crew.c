@@ -184,6 +184,8 @@ crew_limit(const JobSlot *slot)
 		return 1;
 	if (limit == 0)
 		limit = slot->eager ? INT_MAX : slot->crew->climb.target;
+	if (slot->limit == 0 && slot->most > 0)
+		limit = Min(limit, slot->most);
 	return Min(limit, slot->crew->climb.ceiling);
 }
 

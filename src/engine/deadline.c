@@ -11,6 +11,7 @@
 
 #include "miscadmin.h"
 
+#include "engine/blame.h"
 #include "engine/casualty.h"
 #include "engine/crew.h"
 #include "engine/deadline.h"
@@ -65,7 +66,7 @@ static bool
 late_name(const Job *job, Task *task, void *arg)
 {
 	Late *late = arg;
-	char *label = lifecycle_label(task);
+	char *label = blame_label(task);
 
 	for (int i = 0; i < Min(late->count, MAX_NAMED); i++)
 		if (late->ids[i] == task->id)

@@ -14,6 +14,7 @@
  */
 #include "postgres.h"
 
+#include "compat.h"
 #include "engine/crew.h"
 #include "engine/dispatch.h"
 #include "engine/transaction.h"
@@ -259,7 +260,7 @@ ring_contains(Crew *crew, int64 id)
 		int64 other = crew->ring[middle % RING_SIZE].id;
 
 		found = other == id;
-		if (Abs(other) < id)
+		if (i64abs(other) < id)
 			low = middle + 1;
 		else
 			high = middle;

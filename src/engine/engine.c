@@ -1,18 +1,20 @@
 /*
  * engine.c
- *		Setting the engine up, and the checks that SQL functions begin with.
+ *		Setting the engine up, and checking that it can be used.
  */
 #include "postgres.h"
 
 #include <sched.h>
 
 #include "access/xlog.h"
+#include "catalog/pg_authid.h"
+#include "catalog/pg_namespace.h"
 #include "miscadmin.h"
 #include "postmaster/postmaster.h"
 #include "tcop/utility.h"
 #include "utils/acl.h"
-#include "utils/builtins.h"
 #include "utils/guc.h"
+#include "utils/syscache.h"
 
 #include "engine/engine.h"
 #include "engine/launcher.h"
@@ -20,8 +22,6 @@
 #include "engine/stop.h"
 #include "engine/utility.h"
 #include "engine/wakeup.h"
-
-#define MAX_NAME_BYTES 1000
 
 int fanout_max_workers = 64;
 int fanout_keep_history = 7 * HOURS_PER_DAY * MINS_PER_HOUR;
@@ -87,109 +87,50 @@ engine_require_primary(const char *function)
 				errhint("Jobs run on the primary."));
 }
 
+/* Has the role the use of our schema just as a member of pg_monitor? */
+static bool
+is_only_monitor(void)
+{
+	HeapTuple schema;
+	Datum value;
+	bool null;
+	bool only;
+
+	if (!has_privs_of_role(GetUserId(), ROLE_PG_MONITOR) ||
+		!(schema = SearchSysCache1(NAMESPACENAME, CStringGetDatum("fanout"))))
+		return false;
+	value =
+		SysCacheGetAttr(NAMESPACENAME, schema, Anum_pg_namespace_nspacl, &null);
+	only = !null && !superuser();
+	if (only)
+	{
+		const Acl *acl = DatumGetAclP(value);
+
+		for (const AclItem *item = ACL_DAT(acl);
+			 item < ACL_DAT(acl) + ACL_NUM(acl); item++)
+			only &= item->ai_grantee == ROLE_PG_MONITOR ||
+					!(ACLITEM_GET_PRIVS(*item) & ACL_USAGE) ||
+					(item->ai_grantee != ACL_ID_PUBLIC &&
+					 !has_privs_of_role(GetUserId(), item->ai_grantee));
+	}
+	ReleaseSysCache(schema);
+	return only;
+}
+
 void
 engine_require_writable(const char *function)
 {
 	engine_require_primary(function);
 	PreventCommandIfReadOnly(function);
+	if (is_only_monitor())
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("permission denied for %s", function),
+				errdetail("A member of pg_monitor may only watch jobs."),
+				errhint("Use is granted with GRANT USAGE ON SCHEMA fanout."));
 
 	/* As in a maintenance command that runs a table owner's function. */
 	if (InSecurityRestrictedOperation())
 		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 				errmsg("cannot execute %s within security-restricted operation",
 					   function));
-}
-
-Datum
-arg_required(FunctionCallInfo fcinfo, int position, const char *name)
-{
-	if (PG_ARGISNULL(position))
-		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
-				errmsg("%s must not be null", name));
-	return PG_GETARG_DATUM(position);
-}
-
-char *
-arg_text(FunctionCallInfo fcinfo, int position, const char *name)
-{
-	return TextDatumGetCString(arg_required(fcinfo, position, name));
-}
-
-char *
-arg_text_or_null(FunctionCallInfo fcinfo, int position)
-{
-	if (PG_ARGISNULL(position))
-		return NULL;
-	return TextDatumGetCString(PG_GETARG_DATUM(position));
-}
-
-/* The name of a job, a flow or a step, which must fit in an index. */
-char *
-arg_name(FunctionCallInfo fcinfo, int position, const char *name)
-{
-	char *text = arg_text(fcinfo, position, name);
-
-	if (!text[0] || strlen(text) > MAX_NAME_BYTES)
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("%s must have from 1 to %d bytes", name,
-					   MAX_NAME_BYTES));
-	return text;
-}
-
-ArrayType *
-arg_list(FunctionCallInfo fcinfo, int position, const char *name)
-{
-	ArrayType *array = DatumGetArrayTypeP(arg_required(fcinfo, position, name));
-
-	if (ARR_NDIM(array) > 1 || array_contains_nulls(array))
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("%s must be a one-dimensional array without nulls",
-					   name));
-	return array;
-}
-
-/* To the caller, another role's job does not exist. */
-Job *
-job_require_own(Job *job, int64 id)
-{
-	if (!job || !has_privs_of_role(GetUserId(), job->owner))
-		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
-				errmsg("job " INT64_FORMAT " does not exist", id));
-	return job;
-}
-
-/* The job that the first argument names, for a function that changes it. */
-Job *
-arg_job_locked(FunctionCallInfo fcinfo, const char *function)
-{
-	int64 id;
-
-	engine_require_writable(function);
-	id = DatumGetInt64(arg_required(fcinfo, 0, "job"));
-	job_require_own(job_find(id), id);
-	return job_require_own(job_lock(id), id);
-}
-
-/* Completes "job 1 ...". */
-const char *
-job_state_name(const Job *job)
-{
-	switch ((JobState) job->state)
-	{
-		case JOB_PENDING:
-			return "is pending";
-		case JOB_RUNNING:
-			return "is running";
-		case JOB_PAUSED:
-			return "is paused";
-		case JOB_SUCCEEDED:
-			return "has succeeded";
-		case JOB_FAILED:
-			return "has failed";
-		case JOB_CANCELLED:
-			return "was cancelled";
-		case JOB_DROPPED:
-			break;
-	}
-	return "was dropped";
 }

@@ -20,10 +20,10 @@
 
 #include "miscadmin.h"
 
+#include "engine/ask.h"
 #include "engine/attempt.h"
 #include "engine/crew.h"
 #include "engine/governor.h"
-#include "engine/pause.h"
 #include "engine/stop.h"
 #include "engine/transaction.h"
 #include "errcodes.h"
@@ -206,7 +206,7 @@ hold_find(const JobSlot *slot, int64 slack, TimestampTz now)
 
 /* Ends our turn as the asker.  An error has a code. */
 static void
-pause_conclude(Worker *me, Check *check, bool holds, Note error)
+check_conclude(Worker *me, Check *check, bool holds, Note error)
 {
 	if (check->asker != me)
 		return;
@@ -219,17 +219,31 @@ pause_conclude(Worker *me, Check *check, bool holds, Note error)
 		check_answer(check, holds || error.code, &error, check->asked);
 }
 
+/* Needs the lock.  Sets the note if a standby is missing. */
+static bool
+lag_judge(Governor *governor, const LagSurvey *survey, Note *note)
+{
+	bool holds = lag_is_excessive(&governor->standbys, survey);
+
+	if (governor->standbys.missing)
+		note_set(note, ERRCODE_CONNECTION_FAILURE,
+				 "a standby has disconnected");
+	return holds;
+}
+
 static void
-pause_ask(Worker *me, Check *check, const Job *job)
+check_ask(Worker *me, Governor *governor, Check *check, const Job *job)
 {
 	MemoryContext context = CurrentMemoryContext;
 	ErrorData *volatile error = NULL;
 	volatile bool holds = true;
+	LagSurvey *survey =
+		check == &governor->lag ? palloc(sizeof(LagSurvey)) : NULL;
 	Note note = {0};
 
 	PG_TRY();
 	{
-		holds = pause_run(job);
+		holds = ask_run(job, survey);
 	}
 	PG_CATCH();
 	{
@@ -240,13 +254,16 @@ pause_ask(Worker *me, Check *check, const Job *job)
 	if (error)
 		note_set(&note, Max(error->sqlerrcode, 1), error->message);
 	shared_lock();
-	pause_conclude(me, check, holds, note);
+	if (survey && !error && check->asker == me)
+		holds = lag_judge(governor, survey, &note);
+	check_conclude(me, check, holds, note);
 	shared_unlock();
 }
 
-/* Runs the job's pause_when, if it is time and no other worker is at it. */
+/* For a check that takes a query: runs it, if it is time and no other worker is at it. */
 static void
-pause_refresh(Worker *me, const Load *load, Check *check, const Job *job)
+check_refresh(Worker *me, const Load *load, Governor *governor, Check *check,
+			  const Job *job)
 {
 	TimestampTz now = GetCurrentTimestamp();
 	bool mine;
@@ -261,16 +278,15 @@ pause_refresh(Worker *me, const Load *load, Check *check, const Job *job)
 	shared_unlock();
 
 	if (mine)
-		pause_ask(me, check, job);
+		check_ask(me, governor, check, job);
 }
 
+/* For this server's standbys */
 static void
 lag_refresh(Governor *governor)
 {
-	static const Note none = {0};
-	static const Note missing = {ERRCODE_CONNECTION_FAILURE,
-								 "a standby has disconnected"};
-	Survey survey;
+	Note note = {0};
+	LagSurvey survey;
 
 	/* An unlocked peek */
 	if (!check_is_due(&governor->lag, GetCurrentTimestamp()))
@@ -280,10 +296,9 @@ lag_refresh(Governor *governor)
 	shared_lock();
 	if (check_is_due(&governor->lag, survey.at))
 	{
-		bool holds = lag_is_excessive(&governor->standbys, &survey);
+		bool holds = lag_judge(governor, &survey, &note);
 
-		check_answer(&governor->lag, holds,
-					 governor->standbys.missing ? &missing : &none, survey.at);
+		check_answer(&governor->lag, holds, &note, survey.at);
 	}
 	shared_unlock();
 }
@@ -299,8 +314,11 @@ family_refresh(Worker *me, const Load *load)
 		const Job *job = list_nth(load->lineage, i);
 
 		if (job->pause_when)
-			pause_refresh(me, load, &slot->governor.pause, job);
-		if (job->max_lag_set_at)
+			check_refresh(me, load, &slot->governor, &slot->governor.pause,
+						  job);
+		if (job->max_lag_set_at && job->server)
+			check_refresh(me, load, &slot->governor, &slot->governor.lag, job);
+		else if (job->max_lag_set_at)
 			lag_refresh(&slot->governor);
 	}
 }
@@ -413,7 +431,8 @@ void
 governor_interrupt(Worker *worker)
 {
 	for (JobSlot *slot = worker->slot; slot; slot = slot->parent)
-		if (slot->governor.pause.asker == worker)
+		if (slot->governor.pause.asker == worker ||
+			slot->governor.lag.asker == worker)
 			crew_stop_worker(worker);
 }
 
@@ -425,7 +444,10 @@ governor_leave(Worker *me)
 							   "the query was interrupted"};
 
 	for (JobSlot *slot = me->slot; slot; slot = slot->parent)
-		pause_conclude(me, &slot->governor.pause, true, error);
+	{
+		check_conclude(me, &slot->governor.pause, true, error);
+		check_conclude(me, &slot->governor.lag, true, error);
+	}
 }
 
 /* The furthest job whose settings reach this one, or NULL. */
@@ -522,7 +544,7 @@ family_has_backlog(const JobSlot *slot)
 
 /* The setting that holds tasks of the job or its descendants, or NULL. */
 const char *
-governor_waiting_for(const JobSlot *slot)
+governor_waiting_for(const JobSlot *slot, bool with_error)
 {
 	Hold hold = hold_find(slot, slot->governor.held ? 0 : WAKING_DEBT,
 						  GetCurrentTimestamp());
@@ -534,7 +556,8 @@ governor_waiting_for(const JobSlot *slot)
 		text = psprintf("%s of job " INT64_FORMAT, text, hold.holder->key.id);
 
 	/* An error can quote what only its own role may read. */
-	if (hold.reason && hold.reason->code && hold.holder->owner == slot->owner)
+	if (with_error && hold.reason && hold.reason->code &&
+		hold.holder->owner == slot->owner)
 		text = psprintf("%s: %s", text, note_failure(hold.reason).message);
 	return text;
 }

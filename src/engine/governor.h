@@ -29,6 +29,6 @@ extern bool governor_holds(const JobSlot *slot, TimestampTz now);
 extern TimestampTz governor_tend(JobSlot *slot, TimestampTz now);
 extern bool governor_needs_slot(const JobSlot *slot, TimestampTz now);
 extern double governor_limit_rate(const JobSlot *slot, double rate);
-extern const char *governor_waiting_for(const JobSlot *slot);
+extern const char *governor_waiting_for(const JobSlot *slot, bool with_error);
 
 #endif

@@ -32,12 +32,14 @@ static bool unlogged_recorded;
 void
 guard_refuse_foreign(Oid relid)
 {
-	ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-			errmsg("an atomic task cannot write to foreign table \"%s\"",
-				   get_rel_name(relid)),
-			errdetail("The write would commit apart from the task's done mark, "
-					  "so a crash could repeat it."),
-			errhint("Submit the job with atomic => false."));
+	ereport(
+		ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+		errmsg("an atomic task cannot write to foreign table \"%s\"",
+			   get_rel_name(relid)),
+		errdetail("The write would commit apart from the task's done mark, "
+				  "so a crash could repeat it."),
+		errhint(
+			"Run the statement on that server, with \"server\", or submit the job with atomic => false."));
 }
 
 static void
@@ -158,6 +160,13 @@ void
 guard_end(void)
 {
 	root_job = 0;
+}
+
+/* The task may be about to commit on another server. */
+void
+guard_note_commit(void)
+{
+	task_committed = true;
 }
 
 /* Did the latest task commit, or try to? */

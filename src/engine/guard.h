@@ -8,6 +8,7 @@
 extern void guard_install(void);
 extern void guard_begin(int64 root, bool atomic);
 extern void guard_end(void);
+extern void guard_note_commit(void);
 extern bool guard_saw_commit(void);
 extern void guard_refuse_foreign(Oid relid);
 

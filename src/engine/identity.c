@@ -23,6 +23,7 @@
 #include "utils/syscache.h"
 
 #include "compat.h"
+#include "engine/arguments.h"
 #include "engine/identity.h"
 #include "engine/transaction.h"
 
@@ -32,6 +33,9 @@
  * user made must not gain the rights of a definer function's owner.
  */
 #define PRIVILEGED '!'
+
+/* Instead: it only overrides the owner's defaults, and is not for other servers. */
+#define DOMESTIC '~'
 
 /* These are about the submitter's connection, not about its statements. */
 static const char *const left_out[] = {
@@ -66,7 +70,8 @@ is_among(const char *name, const char *const *names, int count)
 void
 identity_require_connect(Oid role)
 {
-	if (!database_permits(MyDatabaseId, role, ACL_CONNECT))
+	if (object_aclcheck(DatabaseRelationId, MyDatabaseId, role, ACL_CONNECT) !=
+		ACLCHECK_OK)
 		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 				errmsg("permission denied for database \"%s\"",
 					   get_database_name(MyDatabaseId)),
@@ -76,15 +81,21 @@ identity_require_connect(Oid role)
 }
 
 static bool
+setting_is_chosen(const struct config_generic *setting)
+{
+	return setting->source > PGC_S_ARGV ||
+		   is_among(setting->name, pinned, lengthof(pinned));
+}
+
+static bool
 setting_is_carried(const struct config_generic *setting, bool other_role)
 {
 	if (setting->context < PGC_SUSET || (setting->flags & GUC_NO_RESET_ALL))
 		return false;
 
 	/* The owner may have defaults of its own, which this session lacks. */
-	if (setting->source <= PGC_S_ARGV &&
-		!(other_role && setting->context == PGC_USERSET) &&
-		!is_among(setting->name, pinned, lengthof(pinned)))
+	if (!setting_is_chosen(setting) &&
+		!(other_role && setting->context == PGC_USERSET))
 		return false;
 
 	return !is_among(setting->name, left_out, lengthof(left_out)) &&
@@ -100,7 +111,7 @@ identity_capture(void)
 {
 	bool other_role = GetUserId() != GetAuthenticatedUserId();
 	int count;
-	struct config_generic **settings = settings_list(&count);
+	struct config_generic **settings = get_guc_variables(&count);
 	Datum *items = palloc(count * sizeof(Datum));
 	int nitems = 0;
 
@@ -115,12 +126,27 @@ identity_capture(void)
 		items[nitems++] = CStringGetTextDatum(
 			settings[i]->context == PGC_SUSET
 				? psprintf("%c%s=%s", PRIVILEGED, name, value)
-				: psprintf("%s=%s", name, value));
+			: setting_is_chosen(settings[i])
+				? psprintf("%s=%s", name, value)
+				: psprintf("%c%s=%s", DOMESTIC, name, value));
 	}
 	return construct_array(items, nitems, TEXTOID, -1, false, TYPALIGN_INT);
 }
 
-#ifndef BGWORKER_BYPASS_ROLELOGINCHECK
+/* Those of them that are for another server, as "name=value". */
+List *
+identity_exports(ArrayType *session)
+{
+	char **settings = arguments_to_strings(session);
+	List *exports = NIL;
+
+	for (int i = 0; i < array_count(session); i++)
+		if (settings[i][0] != PRIVILEGED && settings[i][0] != DOMESTIC &&
+			strncmp(settings[i],
+					"synchronous_commit=", strlen("synchronous_commit=")) != 0)
+			exports = lappend(exports, settings[i]);
+	return exports;
+}
 
 /* Settings from ALTER ROLE, for one role in place of another's. */
 static void
@@ -130,7 +156,7 @@ settings_change_role(List *names, List *values, Oid role)
 	ListCell *name;
 	ListCell *value;
 	int count;
-	struct config_generic **settings = settings_list(&count);
+	struct config_generic **settings = get_guc_variables(&count);
 
 	for (int i = 0; i < count; i++)
 	{
@@ -161,13 +187,12 @@ settings_change_role(List *names, List *values, Oid role)
  * connect as the bootstrap superuser, and replace every trace of it.
  */
 static void
-identity_connect_without_login(Oid database, Oid role)
+identity_connect_by_replacing(Oid database, Oid role)
 {
 	List *names = NIL;
 	List *values = NIL;
 	int count;
-	struct config_generic **settings = settings_list(&count);
-	char *name;
+	struct config_generic **settings = get_guc_variables(&count);
 
 #ifdef USE_ASSERT_CHECKING
 	ereport(
@@ -186,26 +211,20 @@ identity_connect_without_login(Oid database, Oid role)
 	BackgroundWorkerInitializeConnectionByOid(database, InvalidOid, 0);
 
 	transaction_begin();
-	name = GetUserNameFromId(role, false);
 	settings_change_role(names, values, role);
-	SetAuthenticatedUserId(role, superuser_arg(role));
-	SetConfigOption("session_authorization", name, PGC_BACKEND, PGC_S_OVERRIDE);
+	authenticated_user_replace(role);
 	transaction_commit();
-
-	/* For pg_stat_activity */
-	pgstat_bestart();
 }
-
-#else
 
 static void
 identity_connect_without_login(Oid database, Oid role)
 {
-	BackgroundWorkerInitializeConnectionByOid(database, role,
-											  BGWORKER_BYPASS_ROLELOGINCHECK);
+	if (BGWORKER_BYPASS_ROLELOGINCHECK != 0)
+		BackgroundWorkerInitializeConnectionByOid(
+			database, role, BGWORKER_BYPASS_ROLELOGINCHECK);
+	else
+		identity_connect_by_replacing(database, role);
 }
-
-#endif
 
 static void
 identity_doubt(Datum arg, int cache, uint32 hash)
@@ -224,7 +243,9 @@ identity_connect(Oid database, Oid role, bool can_login)
 	CacheRegisterSyscacheCallback(AUTHOID, identity_doubt, 0);
 	CacheRegisterSyscacheCallback(AUTHMEMROLEMEM, identity_doubt, 0);
 	CacheRegisterSyscacheCallback(DATABASEOID, identity_doubt, 0);
-	in_doubt = !can_login;
+
+	/* A change that came while we were connecting called nobody back. */
+	in_doubt = true;
 }
 
 /* Has a role or a database changed since identity_verify? */
@@ -260,8 +281,7 @@ setting_fix(const char *name, const char *value, GucContext context)
 void
 identity_assume(const Job *job)
 {
-	Datum *items;
-	int count;
+	char **settings = arguments_to_strings(job->session);
 
 	transaction_begin();
 	process_session_preload_libraries();
@@ -271,20 +291,18 @@ identity_assume(const Job *job)
 	setting_fix("application_name",
 				psprintf("pg_fanout job " INT64_FORMAT, job->id), PGC_USERSET);
 
-	deconstruct_array(job->session, TEXTOID, -1, false, TYPALIGN_INT, &items,
-					  NULL, &count);
-	for (int i = 0; i < count; i++)
+	for (int i = 0; i < array_count(job->session); i++)
 	{
-		char *name = TextDatumGetCString(items[i]);
+		char *name = settings[i];
 		char *value = strchr(name, '=');
 		bool privileged = name[0] == PRIVILEGED;
 
 		*value++ = '\0';
+		name += privileged || name[0] == DOMESTIC;
 
 		/* A later version of PostgreSQL may have dropped the setting. */
-		if (strchr(name, '.') ||
-			GetConfigOption(name + privileged, true, false))
-			setting_fix(name + privileged, value,
+		if (strchr(name, '.') || GetConfigOption(name, true, false))
+			setting_fix(name, value,
 						privileged && superuser() ? PGC_SUSET : PGC_USERSET);
 	}
 	transaction_commit();

@@ -10,6 +10,7 @@
 /* In the submitter */
 extern void identity_require_connect(Oid role);
 extern ArrayType *identity_capture(void);
+extern List *identity_exports(ArrayType *session);
 
 /* In a worker */
 extern void identity_connect(Oid database, Oid role, bool can_login);

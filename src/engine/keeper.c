@@ -11,17 +11,19 @@
 #include "access/twophase.h"
 #include "executor/spi.h"
 #include "miscadmin.h"
+#include "postmaster/bgworker.h"
 #include "tcop/tcopprot.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
 
+#include "compat.h"
 #include "engine/deadline.h"
 #include "engine/engine.h"
 #include "engine/keeper.h"
 #include "engine/kind.h"
 #include "engine/lifecycle.h"
-#include "engine/process.h"
 #include "engine/shared.h"
+#include "engine/tidy.h"
 #include "engine/transaction.h"
 #include "engine/wakeup.h"
 #include "store/history.h"
@@ -45,7 +47,7 @@ keeper_forget(Oid database)
 		if (slot->key.database == database && slot->errand != ERRAND_NONE)
 		{
 			slot->errand = ERRAND_NONE;
-			slot->active = slot->open = false;
+			slot->active = slot->open = slot->untidy = false;
 			slot->loaded = slot->changed;
 		}
 	}
@@ -84,6 +86,8 @@ keeper_announce(Job *job)
 {
 	if (job_is_active(job))
 		wakeup_job(job, WAKE_CHANGED | WAKE_RESCAN);
+	else if (job_needs_tidying(job))
+		wakeup_job(job, WAKE_TIDY);
 }
 
 /* Comes before the jobs are read, so that no commit falls between the two. */
@@ -152,6 +156,9 @@ keeper_run_errand(const JobSlot *errand)
 	else if (job && job_is_active(job))
 		wakeup_job(job, WAKE_CHANGED | WAKE_RESCAN);
 
+	if (errand->errand == ERRAND_FAIL && errand->key.store == job_store())
+		tidy_conclude(errand->key.id);
+
 	/*
 	 * No worker can find out that there is nothing left to do.  We hold the
 	 * job's lock, so a resume comes after this; and if our commit fails, the
@@ -168,7 +175,7 @@ keeper_run_errand(const JobSlot *errand)
 		slot->note.code = 0;
 		slot->unread.count = 0;
 		slot->timer = slot->deadline = NEVER;
-		slot->unsettled = false;
+		slot->unsettled = slot->untidy = false;
 		shared_wake_launcher();
 	}
 	shared_unlock();
@@ -180,7 +187,7 @@ keeper_run_errand(const JobSlot *errand)
 static bool
 parent_keeps(const Job *job)
 {
-	Job *parent = job->parent ? job_find(job->parent) : NULL;
+	Job *parent = job_find_parent(job);
 	Task task;
 
 	return parent && (!kind_of(parent)->endless ||
@@ -192,10 +199,17 @@ keeper_expire(Job *job)
 {
 	TimestampTz expiry =
 		job->finished_at + fanout_keep_history * USECS_PER_MINUTE;
+	Job *locked;
 
-	if (expiry <= GetCurrentTimestamp() && !parent_keeps(job) &&
-		(job = job_lock(job->id)) != NULL)
-		lifecycle_drop(job);
+	keeper_announce(job);
+	if (expiry > GetCurrentTimestamp() || parent_keeps(job))
+		return;
+
+	/* A queue or a flow may have been resumed meanwhile. */
+	locked = job_lock(job->id);
+	if (locked && locked->state == JOB_SUCCEEDED &&
+		locked->finished_at == job->finished_at)
+		lifecycle_drop(locked);
 }
 
 static void
@@ -221,11 +235,11 @@ job_has_workers(const Job *job)
 	return result;
 }
 
-/* One that still has workers has an errand too, which will bring us back. */
+/* If it is too early, an errand will bring us back. */
 static void
 keeper_purge(Job *job)
 {
-	if (job_has_workers(job))
+	if (job->untidy || job_has_workers(job))
 		return;
 
 	if (kind_of(job)->purge)
@@ -252,6 +266,7 @@ fanout_keeper_main(Datum arg)
 
 	pqsignal(SIGTERM, die);
 	BackgroundWorkerUnblockSignals();
+	transaction_timeout_lift();
 	BackgroundWorkerInitializeConnectionByOid(DatumGetObjectId(arg), InvalidOid,
 											  BGWORKER_BYPASS_ALLOWCONN);
 	MemoryContextSwitchTo(TopMemoryContext);
@@ -277,6 +292,9 @@ fanout_keeper_main(Datum arg)
 	{
 		keeper_for_each(JOB_RUNNING, keeper_announce);
 		keeper_for_each(JOB_PENDING, keeper_announce);
+		keeper_for_each(JOB_FAILED, keeper_announce);
+		keeper_for_each(JOB_CANCELLED, keeper_announce);
+		keeper_for_each(JOB_DROPPED, keeper_announce);
 	}
 	shared->keeper_done = true;
 

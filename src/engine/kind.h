@@ -3,7 +3,7 @@
  *		What the engine asks of a kind of job.
  *
  * A kind makes tasks, with the functions in submit.h, and runs them.  It knows
- * nothing of shared memory or processes.
+ * nothing of shared memory, or of which process runs what.
  */
 #ifndef FANOUT_KIND_H
 #define FANOUT_KIND_H
@@ -30,7 +30,7 @@ typedef struct KindWait
 /* Only "run" is required. */
 typedef struct Kind
 {
-	const char *name;
+	const char *name; /* users see it up to any "/" */
 
 	/* Is a second job with the same fingerprint a mistake? */
 	bool once;
@@ -43,6 +43,12 @@ typedef struct Kind
 
 	/* Does its history need trimming, since it may run for ever? */
 	bool endless;
+
+	/* Are pause_when and max_lag for each of its children to check for itself? */
+	bool passes_checks;
+
+	/* The most workers that measuring may give it; 0: no limit. */
+	int most_workers;
 
 	/* Changes the policy for one task. */
 	void (*policy)(const Job *job, const Task *task, Policy *policy);
@@ -76,6 +82,7 @@ typedef struct Kind
 	 */
 	double (*weigh)(const Job *job, const Task *task);
 	double (*weigh_job)(const Job *job);
+	bool weighs_bytes;
 
 	/* How many tasks cannot run because others have failed. */
 	int64 (*count_held)(const Job *job);
@@ -89,6 +96,18 @@ typedef struct Kind
 	/* The job, which is locked, is about to be resumed by name, or dropped. */
 	void (*resume)(Job *job);
 	void (*drop)(Job *job);
+
+	/* The job may be behind an original, and is about to go on here.  It may refuse. */
+	void (*adopt)(const Job *job);
+
+	/*
+	 * In a holder: takes snapshots elsewhere, and says whether it wants one here.
+	 * Returns a message for the job's tasks.
+	 */
+	char *(*hold)(const Job *job, bool *here);
+
+	/* For a job with a UUID that has ended, and is locked: removes what it does not need. */
+	void (*tidy)(Job *job);
 
 	/* In the keeper, when the workers of a dropped job have gone. */
 	void (*purge)(Job *job);

@@ -21,7 +21,9 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
+#include "compat.h"
 #include "engine/lag.h"
+#include "engine/site.h"
 
 static bool
 standbys_contain(const Standbys *standbys, uint32 id)
@@ -70,7 +72,7 @@ sender_client(int pid)
 	for (int i = 1; !client && i <= pgstat_fetch_stat_numbackends(); i++)
 	{
 		PgBackendStatus *status =
-			&pgstat_fetch_stat_local_beentry(i)->backendStatus;
+			&pgstat_get_local_beentry_by_index(i)->backendStatus;
 		char host[NI_MAXHOST];
 
 		if (status->st_procpid != pid)
@@ -118,20 +120,15 @@ sender_identify(int index, int pid, uint32 *id)
 static bool
 sender_serves_standby(const WalSnd *sender)
 {
-	const PGPROC *proc;
-
-	if (sender->pid == 0 || !sender->latch ||
-		XLogRecPtrIsInvalid(sender->apply))
-		return false;
-	proc = (PGPROC *) ((char *) sender->latch - offsetof(PGPROC, procLatch));
-	return !OidIsValid(proc->databaseId);
+	return sender->pid != 0 && !XLogRecPtrIsInvalid(sender->apply) &&
+		   sender_is_physical(sender);
 }
 
-Survey
+LagSurvey
 lag_survey(void)
 {
-	Survey survey = {.at = GetCurrentTimestamp(),
-					 .flushed = GetFlushRecPtr(NULL)};
+	LagSurvey survey = {.at = GetCurrentTimestamp(),
+						.flushed = GetFlushRecPtr(NULL)};
 
 	survey.replayed = survey.flushed;
 	for (int i = 0; i < max_wal_senders; i++)
@@ -157,6 +154,44 @@ lag_survey(void)
 	return survey;
 }
 
+/* The same, from what another server's views show. */
+LagSurvey
+lag_survey_there(const char *server)
+{
+	LagSurvey survey = {.at = GetCurrentTimestamp()};
+	List *rows = site_catalog(
+		&(Site){.server = server},
+		"SELECT pg_current_wal_flush_lsn() - '0/0', pid IS NOT NULL AND state IS NULL, replay_lsn - '0/0',"
+		"  (extract(epoch FROM replay_lag) * 1e6)::int8, coalesce((SELECT slot_name::text FROM pg_replication_slots"
+		"    WHERE active_pid = pid AND NOT temporary), concat(application_name, ' ', client_addr)) "
+		"FROM (SELECT) s LEFT JOIN pg_stat_replication ON pid IN (SELECT pid FROM pg_stat_activity WHERE datid IS NULL)");
+	ListCell *cell;
+
+	foreach (cell, rows)
+	{
+		char **row = lfirst(cell);
+		XLogRecPtr replayed = (XLogRecPtr) as_number(row[2]);
+
+		if (is_true(row[1]))
+			ereport(
+				ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg(
+					"on server \"%s\" the role needs pg_monitor to see the standbys",
+					server));
+		if (!survey.flushed)
+			survey.flushed = survey.replayed = (XLogRecPtr) as_number(row[0]);
+		if (!replayed || !row[4])
+			continue;
+		standbys_add(&survey.standbys, string_hash(row[4], strlen(row[4]) + 1));
+		if (replayed < survey.flushed)
+		{
+			survey.replayed = Min(survey.replayed, replayed);
+			survey.reported = Max(survey.reported, as_number(row[3]));
+		}
+	}
+	return survey;
+}
+
 static void
 lag_call_roll(Lag *lag, const Standbys *present)
 {
@@ -169,7 +204,7 @@ lag_call_roll(Lag *lag, const Standbys *present)
 
 /* The samples are spaced so that they span the limit. */
 static void
-lag_sample(Lag *lag, const Survey *survey)
+lag_sample(Lag *lag, const LagSurvey *survey)
 {
 	LagSample *samples = lag->samples;
 	int count = 0;
@@ -190,7 +225,7 @@ lag_sample(Lag *lag, const Survey *survey)
 
 /* Takes in what the survey found.  Is the job to be held? */
 bool
-lag_is_excessive(Lag *lag, const Survey *survey)
+lag_is_excessive(Lag *lag, const LagSurvey *survey)
 {
 	lag_call_roll(lag, &survey->standbys);
 	if (lag->max_size > 0)

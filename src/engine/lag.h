@@ -19,14 +19,14 @@ typedef struct Standbys
 } Standbys;
 
 /* One look at the standbys that are connected. */
-typedef struct Survey
+typedef struct LagSurvey
 {
 	Standbys standbys;
 	TimestampTz at;
 	XLogRecPtr flushed;	 /* by us */
 	XLogRecPtr replayed; /* by all of them */
 	int64 reported;		 /* the greatest replay_lag, in microseconds */
-} Survey;
+} LagSurvey;
 
 typedef struct LagSample
 {
@@ -47,7 +47,8 @@ typedef struct Lag
 	LagSample samples[LAG_SAMPLES]; /* not replayed yet, oldest first */
 } Lag;
 
-extern Survey lag_survey(void);
-extern bool lag_is_excessive(Lag *lag, const Survey *survey);
+extern LagSurvey lag_survey(void);
+extern LagSurvey lag_survey_there(const char *server);
+extern bool lag_is_excessive(Lag *lag, const LagSurvey *survey);
 
 #endif

@@ -18,13 +18,14 @@
 #include "utils/memutils.h"
 #include "utils/syscache.h"
 
+#include "compat.h"
 #include "engine/crew.h"
 #include "engine/deadline.h"
 #include "engine/governor.h"
 #include "engine/launcher.h"
+#include "engine/pool.h"
 #include "engine/process.h"
 #include "engine/rounds.h"
-#include "engine/share.h"
 #include "engine/transaction.h"
 
 /* Nothing tells us when another's process ends, or a job's turn does. */
@@ -79,8 +80,8 @@ launcher_reclaim(TimestampTz now)
 static bool
 slot_is_spent(const JobSlot *slot, TimestampTz now)
 {
-	if (slot->crew || slot->nchildren > 0 || slot->errand != ERRAND_NONE ||
-		governor_needs_slot(slot, now))
+	if (slot->crew || slot->untidy || slot->nchildren > 0 ||
+		slot->errand != ERRAND_NONE || governor_needs_slot(slot, now))
 		return false;
 	if (!slot->active && !slot_is_stale(slot))
 		return !slot->open ||
@@ -192,7 +193,7 @@ launcher_cycle(void)
 	launcher_reclaim(now);
 	tended = launcher_tend_slots(now);
 	next = Min(next, tended);
-	joined = share_pool(keeper_waits, now, &short_of_workers);
+	joined = pool_share(keeper_waits, now, &short_of_workers);
 	shared_unlock();
 
 	foreach (cell, joined)
@@ -215,6 +216,7 @@ fanout_launcher_main(Datum arg)
 	pqsignal(SIGTERM, die);
 	pqsignal(SIGINT, SIG_IGN);
 	BackgroundWorkerUnblockSignals();
+	transaction_timeout_lift();
 	BackgroundWorkerInitializeConnection(NULL, NULL, 0);
 
 	handles = MemoryContextAllocZero(TopMemoryContext,

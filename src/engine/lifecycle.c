@@ -7,22 +7,19 @@
  */
 #include "postgres.h"
 
-#include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "utils/timestamp.h"
 
-#include "engine/arguments.h"
-#include "engine/engine.h"
+#include "engine/activity.h"
+#include "engine/blame.h"
+#include "engine/continuity.h"
 #include "engine/kind.h"
 #include "engine/lifecycle.h"
-#include "engine/progress.h"
 #include "engine/transaction.h"
 #include "engine/wakeup.h"
 #include "errcodes.h"
 #include "store/history.h"
 #include "store/unlogged.h"
-
-#define MAX_LABEL_IN_MESSAGE 200
 
 /* Inserts or updates the job, unless another holds its name or its work. */
 void
@@ -61,7 +58,9 @@ lifecycle_set(Job *job, JobState state, int flags)
 	job->state = (char) state;
 	job->finished_at = job_is_unfinished(job) ? 0 : GetCurrentTimestamp();
 	lifecycle_save(job);
-	wakeup_job(job, WAKE_CHANGED | flags);
+	wakeup_job(job, WAKE_CHANGED | flags |
+						(job_is_active(job) ? 0 : WAKE_HALT) |
+						(job_needs_tidying(job) ? WAKE_TIDY : 0));
 }
 
 /* Task 0 stands for all tasks. */
@@ -89,9 +88,11 @@ for_each_child(const Job *job, int64 task, void (*change)(Job *child))
 static void
 lifecycle_end(Job *job, JobState state, int flags)
 {
-	Job *parent = job->parent ? job_find(job->parent) : NULL;
+	Job *parent = job_find_parent(job);
 
-	lifecycle_set(job, state, flags);
+	job->untidy |=
+		job->uuid && kind_of(job)->tidy && job->state != JOB_SUCCEEDED;
+	lifecycle_set(job, state, job->untidy ? flags & ~WAKE_PURGE : flags);
 	transaction_make_durable();
 	if (parent && job_is_active(parent))
 	{
@@ -189,10 +190,19 @@ void
 lifecycle_reopen(Job *job)
 {
 	bool was_stopped = job->state == JOB_CANCELLED;
+	bool moved = job->database != MyDatabaseId;
+	bool vouched = continuity_is_vouched_for(job);
 
-	if (unlogged_was_lost(job->id))
+	/* What the user has not been told of yet will stop the job again. */
+	if ((moved || vouched) && kind_of(job)->adopt)
+		kind_of(job)->adopt(job);
+	if (moved || vouched)
+		job->stamp = vouched ? continuity_stamp(job) : NULL;
+	if (job->failure.code == ERRCODE_FANOUT_UNLOGGED_LOST &&
+		unlogged_was_lost(job->id))
 		unlogged_forget(job->id);
 	job->database = MyDatabaseId;
+
 	job->resumed_at = GetCurrentTimestamp();
 	job->failure = (Failure){0};
 	lifecycle_set(job, job->started_at ? JOB_RUNNING : JOB_PENDING,
@@ -294,69 +304,14 @@ lifecycle_start(List *lineage)
 	}
 }
 
-/* Has the job done anything, or might it yet? */
+/* Has the job done anything, or might it yet?  A commit elsewhere may go unheard. */
 bool
 lifecycle_has_effects(const Job *job)
 {
-	return job_is_unfinished(job) || !progress_is_quiet(job) ||
+	return job_is_unfinished(job) || !activity_is_quiet(job) ||
 		   history_tally(job->id).tasks > 0 ||
-		   (job->started_at && !job->atomic) ||
+		   (job->started_at && (!job->atomic || job->server)) ||
 		   job_list_children(job->id, 0) != NIL;
-}
-
-/* Short enough for a message, or NULL if the task has none. */
-char *
-lifecycle_label(const Task *task)
-{
-	char *label = task->label ? task->label : arguments_label(task->args);
-
-	if (!label)
-		return NULL;
-	return pnstrdup(label, pg_mbcliplen(label, (int) strlen(label),
-										MAX_LABEL_IN_MESSAGE));
-}
-
-/* The task's error, as the first of so many in the job. */
-Failure
-lifecycle_blame(const Job *job, const Task *task, int64 failed)
-{
-	Failure failure = task->failure;
-	char *label = lifecycle_label(task);
-	StringInfoData message;
-
-	initStringInfo(&message);
-	appendStringInfo(&message, INT64_FORMAT, failed);
-	if (!job_is_open(job))
-		appendStringInfo(&message, " of " INT64_FORMAT, job->tasks);
-	appendStringInfoString(&message,
-						   (job_is_open(job) ? failed : job->tasks) == 1
-							   ? " task failed"
-							   : " tasks failed");
-	if (label)
-		appendStringInfo(&message, ", %s %s", failed == 1 ? "for" : "first for",
-						 label);
-	appendStringInfo(&message, ": %s", failure.message);
-	failure.message = message.data;
-	return failure;
-}
-
-/* The error to pass on for a job that has not succeeded and is not active. */
-Failure
-lifecycle_failure(const Job *job)
-{
-	Failure failure = job->failure;
-
-	if (job->state == JOB_FAILED)
-	{
-		failure.message = psprintf("job " INT64_FORMAT " failed: %s", job->id,
-								   failure.message);
-		return failure;
-	}
-	return (Failure){.code = job->state == JOB_PAUSED
-								 ? ERRCODE_FANOUT_PAUSED
-								 : ERRCODE_FANOUT_CANCELLED,
-					 .message = psprintf("job " INT64_FORMAT " %s", job->id,
-										 job_state_name(job))};
 }
 
 static void
@@ -367,7 +322,7 @@ lifecycle_fail_for_tasks(Job *job, int64 failed, const char *reason)
 
 	if (!task_first(job, TASK_FAILED, &first))
 		return;
-	failure = lifecycle_blame(job, &first, failed);
+	failure = blame_task(job, &first, failed);
 	if (reason)
 		failure.detail = failure.detail
 							 ? psprintf("%s\n%s", failure.detail, reason)
@@ -417,4 +372,21 @@ lifecycle_stop_early(int64 id, const char *reason)
 
 	if (job && job_is_active(job))
 		lifecycle_fail_for_tasks(job, task_count(job, TASK_FAILED), reason);
+
+	/* Whoever stopped it first may not have said so yet, and we must not go on. */
+	if (job)
+		wakeup_job(job, WAKE_CHANGED);
+}
+
+/* A task has found that none could go on and be sure of the result. */
+void
+lifecycle_refuse(int64 id, const Failure *cause)
+{
+	Job *job = job_lock(id);
+
+	if (job && job_is_active(job))
+		lifecycle_fail(job, &(Failure){.code = ERRCODE_FANOUT_CANNOT_RESUME,
+									   .message = cause->message,
+									   .detail = cause->detail,
+									   .hint = cause->hint});
 }

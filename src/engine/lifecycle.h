@@ -21,12 +21,10 @@ extern void lifecycle_drop(Job *job);
 /* For workers */
 extern void lifecycle_start(List *lineage);
 extern void lifecycle_settle(int64 id);
+extern void lifecycle_refuse(int64 id, const Failure *cause);
 extern void lifecycle_stop_early(int64 id, const char *reason);
 
 extern void lifecycle_refuse_twin(const Job *twin);
 extern bool lifecycle_has_effects(const Job *job);
-extern char *lifecycle_label(const Task *task);
-extern Failure lifecycle_failure(const Job *job);
-extern Failure lifecycle_blame(const Job *job, const Task *task, int64 failed);
 
 #endif

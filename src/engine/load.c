@@ -12,6 +12,7 @@
 
 #include "engine/deadline.h"
 #include "engine/governor.h"
+#include "engine/holder.h"
 #include "engine/identity.h"
 #include "engine/kind.h"
 #include "engine/lifecycle.h"
@@ -35,9 +36,36 @@ lineage_read(const JobKey *key)
 		return NIL;
 
 	job = job_find(key->id);
-	for (; job; job = job->parent ? job_find(job->parent) : NULL)
+	for (; job; job = job_find_parent(job))
 		lineage = lcons(job, lineage);
 	return lineage;
+}
+
+static void
+lineage_pass_checks(List *lineage)
+{
+	for (int i = 0; i < list_length(lineage); i++)
+	{
+		Job *job = list_nth(lineage, i);
+		Job *child =
+			i + 1 < list_length(lineage) ? list_nth(lineage, i + 1) : NULL;
+
+		if (!kind_of(job)->passes_checks)
+			continue;
+		if (child && job->pause_when)
+		{
+			child->pause_when = job->pause_when;
+			child->pause_path = job->pause_path;
+		}
+		if (child && job->max_lag_set_at)
+		{
+			child->max_lag = job->max_lag;
+			child->max_lag_size = job->max_lag_size;
+			child->max_lag_set_at = job->max_lag_set_at;
+		}
+		job->pause_when = NULL;
+		job->max_lag_set_at = 0;
+	}
 }
 
 static bool
@@ -63,11 +91,14 @@ slot_publish(JobSlot *slot, const Job *job, uint64 clock)
 	slot->active = job && job_is_active(job);
 	slot->open = job && job_is_open(job) && job_is_unfinished(job);
 	slot->deadline = job ? deadline_of(job) : NEVER;
+	if (!slot->active)
+		holder_dismiss(slot);
 	if (!job)
 		return;
 	slot->may_wait = !job->atomic;
 	slot->eager = kind_of(job)->eager;
 	slot->limit = job->workers;
+	slot->most = kind_of(job)->most_workers;
 	slot->priority = job->priority;
 }
 
@@ -119,6 +150,7 @@ load_once(Load *load, Worker *me)
 	transaction_begin();
 	identity_verify();
 	lineage = lineage_read(&slot->key);
+	lineage_pass_checks(lineage);
 	load->job = lineage ? llast(lineage) : NULL;
 	load->lineage = lineage;
 	load->governed = lineage_is_governed(lineage);

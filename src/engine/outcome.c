@@ -10,6 +10,7 @@
 #include "access/xact.h"
 #include "common/pg_prng.h"
 
+#include "engine/blame.h"
 #include "engine/crew.h"
 #include "engine/dispatch.h"
 #include "engine/kind.h"
@@ -26,6 +27,11 @@
 #define MAX_SETBACKS 10
 #define SETBACK_DELAY_MS 10
 #define MAX_SETBACK_DELAY_MS 500
+
+/* So long, a server that cannot be reached only delays a job. */
+#define MAX_OUTAGE (15 * USECS_PER_MINUTE)
+#define MIN_OUTAGE_DELAY_MS 100
+#define MAX_OUTAGE_DELAY_MS 5000
 
 #define MAX_CRASHES 4
 #define MAX_STREAK 100
@@ -70,6 +76,8 @@ outcome_record_success(Worker *me, const Job *job, Task *task)
 	history_append(&lane, task, !endless || !is_short_lived(me->slot, task));
 	if (endless)
 		history_trim(&lane, KEPT_HISTORY);
+	if (me->slot->outage_since)
+		me->slot->outage_since = 0;
 	if (pg_atomic_read_u32(streak) != 0)
 		pg_atomic_write_u32(streak, 0);
 }
@@ -152,7 +160,7 @@ outcome_follow_children(Worker *me, const Job *job, Task *task)
 		if (child->state != JOB_SUCCEEDED && child->state != JOB_DROPPED)
 		{
 			task->ran = true;
-			task->failure = lifecycle_failure(child);
+			task->failure = blame_job(child);
 			outcome_conclude(me, job, task, TASK_FAILED);
 			return;
 		}
@@ -196,11 +204,19 @@ is_setback(int code)
 	}
 }
 
-static bool
-is_refused_connection(int code)
+/* Might waiting longer help, too? */
+bool
+outcome_may_pass(int code)
 {
-	return code == ERRCODE_TOO_MANY_CONNECTIONS ||
-		   code == ERRCODE_SQLCLIENT_UNABLE_TO_ESTABLISH_SQLCONNECTION;
+	switch (ERRCODE_TO_CATEGORY(code))
+	{
+		case ERRCODE_INSUFFICIENT_RESOURCES:
+		case ERRCODE_OPERATOR_INTERVENTION:
+		case ERRCODE_SYSTEM_ERROR:
+			return true;
+		default:
+			return code == ERRCODE_LOCK_NOT_AVAILABLE || is_setback(code);
+	}
 }
 
 /*
@@ -235,13 +251,42 @@ delay_ms(int first, int longest, int tries)
 												(uint64) delay / 4);
 }
 
+/*
+ * Returns the delay before the next attempt, or -1 if the outage is too long.  If
+ * all tasks need that server, the others wait as well, and need no worker.
+ */
+static int64
+outage_delay(Worker *me, const Job *job, const Failure *failure)
+{
+	JobSlot *slot = me->slot;
+	TimestampTz now = GetCurrentTimestamp();
+	int64 lasted;
+	int64 delay;
+
+	shared_lock();
+	if (!slot->outage_since)
+		slot->outage_since = now;
+	lasted = now - slot->outage_since;
+	delay = Min(Max(lasted / 4000, MIN_OUTAGE_DELAY_MS), MAX_OUTAGE_DELAY_MS);
+	note_set(&slot->note, failure->code, failure->message);
+	if (job->server && lasted < MAX_OUTAGE && !kind_of(job)->hold)
+	{
+		slot->retry_at = TimestampTzPlusMilliseconds(now, delay);
+		crew_set_state(me, WORKER_IDLE);
+		me->dismissed = true;
+	}
+	shared_unlock();
+	return lasted < MAX_OUTAGE ? delay : -1;
+}
+
 /* Counts the failure.  Returns the delay before the next attempt, or -1. */
 static int64
 outcome_count(Worker *me, const Job *job, Task *task, Ending ending)
 {
 	Policy policy = kind_policy(job, task);
 	int code = task->failure.code;
-	bool refused = is_refused_connection(code);
+	bool refused = is_outage(code);
+	int64 delay;
 	bool repeatable = policy.atomic || (refused && ending == ENDED_CLEANLY);
 
 	if (ending == ENDED_IN_CRASH && ++task->crashes >= MAX_CRASHES)
@@ -259,8 +304,13 @@ outcome_count(Worker *me, const Job *job, Task *task, Ending ending)
 					  .message =
 						  "the task was interrupted: its process crashed"};
 
-	if (refused && crew_is_too_large(me) && repeatable)
+	/* postgres_fdw does not say why it could not connect. */
+	if (refused && (code == ERRCODE_TOO_MANY_CONNECTIONS || !job->uuid) &&
+		crew_is_too_large(me) && repeatable)
 		return 0;
+	if (refused && repeatable && job->uuid &&
+		(delay = outage_delay(me, job, &task->failure)) >= 0)
+		return delay;
 	if (repeatable && is_setback(code) && task->setbacks < MAX_SETBACKS)
 		return delay_ms(SETBACK_DELAY_MS, MAX_SETBACK_DELAY_MS,
 						++task->setbacks);

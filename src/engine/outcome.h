@@ -21,6 +21,7 @@ extern void outcome_succeed(Worker *me, const Job *job, Task *task,
 							bool has_children);
 extern void outcome_fail(Worker *me, const Job *job, Task *task,
 						 const Failure *failure, Ending ending);
+extern bool outcome_may_pass(int code);
 extern void outcome_release_due(const Job *job);
 
 #endif

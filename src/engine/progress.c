@@ -4,12 +4,15 @@
  */
 #include "postgres.h"
 
+#include <math.h>
+
 #include "miscadmin.h"
+#include "utils/acl.h"
 #include "utils/wait_event.h"
 
+#include "compat.h"
 #include "engine/attempt.h"
 #include "engine/crew.h"
-#include "engine/engine.h"
 #include "engine/governor.h"
 #include "engine/kind.h"
 #include "engine/progress.h"
@@ -50,18 +53,23 @@ all_wait_for_locks(const JobSlot *slot)
 	return blocked > 0 && blocked == slot->busy;
 }
 
-/* Needs the lock. */
+/* Needs the lock.  Errors may quote a user's data, and are for the "owner" alone. */
 static const char *
-slot_waiting_for(const JobSlot *slot)
+slot_waiting_for(const JobSlot *slot, bool owner)
 {
 	Shortage shortage = slot_family_shortage(slot);
-	const char *setting = governor_waiting_for(slot);
+	const char *setting = governor_waiting_for(slot, owner);
+	const char *error =
+		owner ? psprintf(": %s", note_failure(&slot->note).message) : "";
 
 	if (slot->misfires > 0 && slot->busy == 0)
-		return psprintf("a worker: the last one failed: %s",
-						note_failure(&slot->note).message);
+		return psprintf("a worker: the last one failed%s", error);
+	if (slot->outage_since)
+		return psprintf("a server%s", error);
 	if (setting)
 		return setting;
+	if (slot->holder.refused)
+		return "a process to hold its snapshot: raise max_worker_processes";
 	if (shortage == SHORTAGE_NONE && all_wait_for_locks(slot))
 		return "locks: see blocked_by in fanout.workers";
 	if (shortage != SHORTAGE_NONE || slot->busy > 0)
@@ -73,18 +81,16 @@ slot_waiting_for(const JobSlot *slot)
 	return slot->timer != NEVER ? "a delayed task to come due" : NULL;
 }
 
-/* Those that are delayed are left out, as they are few. */
 static double
-pending_weight(const Job *job, int count)
+pending_weight(const Job *job)
 {
-	Ticket *tickets = palloc(count * sizeof(Ticket));
 	double weight = 0;
-	Task task;
+	ListCell *cell;
 
-	count = task_read_tickets(job, 0, PG_INT64_MAX, tickets, count);
-	for (int i = 0; i < count; i++)
-		if (task_find(job, tickets[i].id, &task))
-			weight += kind_of(job)->weigh(job, &task);
+	foreach (cell, task_list(job))
+		if (!task_has_ended(((Task *) lfirst(cell))->state) ||
+			kind_of(job)->weighs_bytes)
+			weight += kind_of(job)->weigh(job, lfirst(cell));
 	return weight;
 }
 
@@ -97,14 +103,18 @@ progress_weigh(Progress *progress)
 	double total = (double) progress->tasks;
 
 	progress->left = (double) progress->pending;
-	if (kind->weigh && progress->pending > 0)
+	progress->total_bytes = NO_COUNT;
+	if (kind->weigh && kind->weigh_job(job) > 0)
 	{
 		total = kind->weigh_job(job);
 		progress->left =
-			progress->pending <= MAX_WEIGHED_TASKS
-				? pending_weight(job, (int) progress->pending)
+			progress->tasks - progress->succeeded <= MAX_WEIGHED_TASKS
+				? pending_weight(job)
 				: total * progress->left / (double) progress->tasks;
+		if (kind->weighs_bytes)
+			progress->total_bytes = (int64) total;
 	}
+	progress->bytes = (int64) Max(0, total - progress->left);
 	progress->percent = progress->pending == 0 ? 100
 						: total > progress->left
 							? Min(100 * (total - progress->left) / total, 99.9)
@@ -135,6 +145,23 @@ progress_read_tables(void *arg)
 								   progress->failed - progress->skipped);
 }
 
+/* As governor_limit_rate, where tasks differ in size: it goes by those that are done. */
+static double
+weighed_rate(const Progress *progress, double measured)
+{
+	const Job *job = progress->job;
+	double done =
+		progress->left * progress->percent / Max(100 - progress->percent, 0.1);
+	double rate = measured > 0 ? measured : INFINITY;
+
+	if (job->max_task_rate > 0 && progress->succeeded > 0)
+		rate =
+			Min(rate, job->max_task_rate * done / (double) progress->succeeded);
+	if (job->max_row_rate > 0 && progress->rows > 0)
+		rate = Min(rate, job->max_row_rate * done / (double) progress->rows);
+	return isfinite(rate) ? rate : 0;
+}
+
 Progress
 progress_read(const Job *job)
 {
@@ -142,6 +169,7 @@ progress_read(const Job *job)
 	JobKey key = shared_key(job->id);
 	JobSlot *slot;
 	Job *child;
+	bool owner = has_privs_of_role(GetUserId(), job->owner);
 	double rate = 0;
 
 	store_at_one_moment(progress_read_tables, &progress);
@@ -154,10 +182,11 @@ progress_read(const Job *job)
 	if (slot)
 	{
 		progress.workers = slot->family_busy;
-		rate =
-			governor_limit_rate(slot, slot->crew ? slot->crew->climb.rate : 0);
+		rate = slot->crew ? slot->crew->climb.rate : 0;
+		rate = kind_of(job)->weigh ? weighed_rate(&progress, rate)
+								   : governor_limit_rate(slot, rate);
 		if (job_is_active(job))
-			progress.waiting_for = slot_waiting_for(slot);
+			progress.waiting_for = slot_waiting_for(slot, owner);
 	}
 	else if (shared->overflow && job_is_active(job))
 		progress.waiting_for = "its turn: too many jobs are under way";
@@ -173,103 +202,4 @@ progress_read(const Job *job)
 		progress.waiting_for = psprintf("child job " INT64_FORMAT ", which %s",
 										child->id, job_state_name(child));
 	return progress;
-}
-
-static bool
-any_worker(const Job *job, bool (*test)(const Worker *, JobSlot *, int64),
-		   int64 task)
-{
-	JobKey key = shared_key(job->id);
-	bool found = false;
-	JobSlot *slot;
-
-	shared_lock();
-	slot = slot_find(&key);
-	for (int i = 0; slot && !found && i < max_worker_processes; i++)
-		found = shared->workers[i].state != WORKER_FREE &&
-				test(&shared->workers[i], slot, task);
-	shared_unlock();
-	return found;
-}
-
-static bool
-runs_task(const Worker *worker, JobSlot *slot, int64 task)
-{
-	return worker->slot == slot && worker->running == task && task != 0;
-}
-
-static bool
-works_for_family(const Worker *worker, JobSlot *slot, int64 task)
-{
-	return worker->state > WORKER_IDLE && worker->proc != MyProc &&
-		   slot_descends(worker->slot, slot);
-}
-
-bool
-progress_is_running(const Job *job, int64 task)
-{
-	return any_worker(job, runs_task, task);
-}
-
-/* Have all tasks of the job and its descendants come to rest? */
-bool
-progress_is_quiet(const Job *job)
-{
-	return !any_worker(job, works_for_family, 0);
-}
-
-/* Needs the lock.  Is any task up to that id unread, in the ring or taken? */
-static bool
-slot_has_tasks_up_to(const JobSlot *slot, int64 last)
-{
-	Crew *crew = slot->crew;
-	bool found = spans_first(&slot->unread) <= last ||
-				 spans_first(&slot->deferred) <= last;
-	dlist_iter iter;
-	uint64 taken;
-
-	if (found || !crew)
-		return found;
-	if (crew->reader && crew->reading_from <= last)
-		return true;
-
-	/* In this order, as in dispatch.c */
-	SpinLockAcquire(&crew->mutex);
-	taken = crew->taken;
-	SpinLockRelease(&crew->mutex);
-	for (uint64 i = taken; i < crew->added && !found; i++)
-		found = Abs(crew->ring[i % RING_SIZE].id) <= last;
-
-	dlist_foreach (iter, &crew->workers)
-	{
-		SpinLockAcquire(&crew->mutex);
-		found |=
-			worker_of(iter)->ticket.id && worker_of(iter)->ticket.id <= last;
-		SpinLockRelease(&crew->mutex);
-		found |= worker_of(iter)->releasing;
-	}
-	return found;
-}
-
-/*
- * Have workers been through all ready tasks up to that id?  This saves passing
- * their dead rows.  With *since at 0 it is set; called again with that, the answer
- * is yes only if no old task has become ready in between.
- */
-bool
-progress_is_through(const Job *job, int64 last, uint64 *since)
-{
-	JobKey key = shared_key(job->id);
-	JobSlot *slot;
-	bool through;
-
-	shared_lock();
-	slot = slot_find(&key);
-	through = !slot ? shared->swept
-					: (shared->swept || slot->rescanned) &&
-						  (*since == 0 || slot->rewound < *since) &&
-						  !slot_has_tasks_up_to(slot, last);
-	*since = ++shared->clock;
-	shared_unlock();
-	return through;
 }

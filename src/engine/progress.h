@@ -16,17 +16,18 @@ typedef struct Progress
 	int64 skipped;
 	int64 pending;
 	int64 rows;
-	double
-		left; /* the weight of the pending tasks; their number, if they are alike */
+
+	/* The weight of the pending tasks; their number, if they are alike */
+	double left;
+
 	double percent;
+	int64 bytes;
+	int64 total_bytes; /* or NO_COUNT */
 	int workers;
 	int64 eta; /* microseconds, or NO_COUNT */
 	const char *waiting_for;
 } Progress;
 
 extern Progress progress_read(const Job *job);
-extern bool progress_is_running(const Job *job, int64 task);
-extern bool progress_is_quiet(const Job *job);
-extern bool progress_is_through(const Job *job, int64 last, uint64 *since);
 
 #endif

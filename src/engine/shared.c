@@ -12,6 +12,7 @@
 #include "storage/shmem.h"
 
 #include "engine/casualty.h"
+#include "engine/holder.h"
 #include "engine/shared.h"
 #include "engine/wakeup.h"
 
@@ -192,6 +193,7 @@ void
 slot_free(JobSlot *slot)
 {
 	Assert(slot->nworkers == 0 && slot->nchildren == 0);
+	holder_dismiss(slot);
 	if (slot->parent)
 		slot->parent->nchildren--;
 	dlist_delete(&slot->node);

@@ -8,6 +8,7 @@
 #define FANOUT_SHARED_H
 
 #include "lib/ilist.h"
+#include "storage/dsm.h"
 #include "storage/lwlock.h"
 #include "storage/proc.h"
 #include "storage/spin.h"
@@ -16,6 +17,7 @@
 #include "engine/climb.h"
 #include "engine/lag.h"
 #include "engine/span.h"
+#include "engine/stop.h"
 #include "store/task.h"
 
 #define NEVER DT_NOEND
@@ -118,6 +120,15 @@ typedef struct Governor
 	int64 last_rows; /* of the latest attempt */
 } Governor;
 
+/* See holder.c. */
+typedef struct Holder
+{
+	PGPROC *proc; /* NULL: the job has none */
+	int64 id;
+	dsm_handle exhibit; /* 0 until it is ready */
+	bool refused;		/* no process could be spared */
+} Holder;
+
 /* A job that has something to do, now or at a known time. */
 typedef struct JobSlot
 {
@@ -135,6 +146,7 @@ typedef struct JobSlot
 	bool may_wait; /* a task may call wait, and keep its process meanwhile */
 	bool eager;	   /* start all tasks at once, without measuring */
 	int limit;	   /* 0: none */
+	int most;	   /* likewise, for the count that measuring finds */
 	int priority;
 	int depth; /* how many waiting tasks may be stacked on top of it */
 	int64 failures;
@@ -149,17 +161,20 @@ typedef struct JobSlot
 	uint64 rewound; /* when a task that had been read last became ready again */
 	bool rescanned; /* nothing is ready that was not announced */
 	bool unsettled; /* it may be finished */
-	bool casualties; /* shared->casualties may name its tasks */
+	bool casualties; /* casualty.c may list its tasks */
+	bool untidy;	 /* see tidy.c */
 	int surplus;	 /* so many busy workers should leave */
 
 	Crew *crew;
+	Holder holder;
 	int nworkers;
 	int busy;		 /* workers that run its tasks */
 	int waiting;	 /* workers whose task is in fanout.wait */
 	int family_busy; /* busy, with the descendants' */
 
 	/* Trouble */
-	int misfires; /* workers in a row that died outside any task */
+	int misfires;			  /* workers in a row that died outside any task */
+	TimestampTz outage_since; /* no server could be reached from then on */
 	TimestampTz retry_at;
 	Note note;
 	Errand errand;
@@ -183,13 +198,6 @@ typedef enum WorkerState
 	WORKER_RESUMING /* that wait is over, and it wants the seat back */
 } WorkerState;
 
-typedef enum StopReason
-{
-	STOP_NONE,
-	STOP_CANCEL,
-	STOP_TIMEOUT
-} StopReason;
-
 typedef struct Worker
 {
 	WorkerState state;
@@ -198,6 +206,7 @@ typedef struct Worker
 	JobSlot *slot;
 	int lane;
 	bool can_login;
+	bool tidying;
 	bool releasing; /* it is making delayed tasks ready */
 	PGPROC *proc;	/* NULL until the process has come */
 	/* The worker reads these without the lock: set its latch after them. */

@@ -19,6 +19,7 @@
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
+#include "compat.h"
 #include "engine/statement.h"
 
 /* A job has a statement and perhaps two callbacks. */
@@ -37,6 +38,17 @@ typedef struct Script
 
 static Script scripts[CACHED_SCRIPTS];
 static bool ran_utility;
+static Snapshot given_snapshot; /* see statement_run_at */
+
+/* Without the semicolons around it. */
+char *
+statement_text(const char *script, const RawStmt *statement)
+{
+	const char *start = script + statement->stmt_location;
+
+	return statement->stmt_len > 0 ? pnstrdup(start, statement->stmt_len)
+								   : pstrdup(start);
+}
 
 /* Refuses what could only fail, or would harm the worker. */
 void
@@ -63,6 +75,13 @@ statement_require_runnable(Node *statement, bool atomic)
 					   CreateCommandName(statement),
 					   IsA(statement, IndexStmt) ? " CONCURRENTLY" : ""),
 				errhint(STATEMENT_ATOMIC_HINT));
+}
+
+void
+statement_refuse_open_block(void)
+{
+	ereport(ERROR, errcode(ERRCODE_INVALID_TRANSACTION_TERMINATION),
+			errmsg("the task began a transaction block and did not end it"));
 }
 
 static bool
@@ -163,7 +182,7 @@ plan_execute(PlannedStmt *plan, const char *text, ParamListInfo params,
 	uint64 rows;
 
 	ExecutorStart(query, 0);
-	ExecutorRun(query, ForwardScanDirection, 0, true);
+	ExecutorRun(query, ForwardScanDirection, 0);
 	rows = query->estate->es_processed;
 	ExecutorFinish(query);
 	ExecutorEnd(query);
@@ -185,8 +204,7 @@ portal_execute(CachedPlanSource *source, CachedPlan *plan, ParamListInfo params,
 	PortalDefineQuery(portal, NULL, source->query_string, source->commandTag,
 					  plan->stmt_list, plan);
 	PortalStart(portal, params, 0, InvalidSnapshot);
-	PortalRun(portal, FETCH_ALL, top_level, true, dest, None_Receiver,
-			  &completion);
+	PortalRun(portal, FETCH_ALL, top_level, dest, None_Receiver, &completion);
 	PortalDrop(portal, false);
 	return completion.nprocessed;
 }
@@ -214,10 +232,15 @@ script_run_one(Script *script, int index, ParamListInfo params, bool atomic,
 	source = script->plans[index];
 
 	plan = GetCachedPlan(source, params, CurrentResourceOwner, NULL);
+	if (given_snapshot && !is_plain(plan))
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("a rule has rewritten the statement"));
 	if (is_plain(plan))
 	{
 		/* Only now: planning may have waited for a writer's lock. */
-		PushActiveSnapshot(GetTransactionSnapshot());
+		PushCopiedSnapshot(given_snapshot ? given_snapshot
+										  : GetTransactionSnapshot());
+		UpdateActiveSnapshotCommandId();
 		rows =
 			plan_execute(linitial(plan->stmt_list), script->text, params, dest);
 		PopActiveSnapshot();
@@ -234,7 +257,7 @@ script_run_one(Script *script, int index, ParamListInfo params, bool atomic,
  * is committed, and the caller gets a new transaction back; the parameters must
  * then be in memory that outlasts a transaction.
  */
-int64
+static int64
 statement_run_into(const char *text, ParamListInfo params, bool atomic,
 				   DestReceiver *dest)
 {
@@ -257,6 +280,25 @@ statement_run_into(const char *text, ParamListInfo params, bool atomic,
 	}
 	debug_query_string = NULL;
 	return (int64) rows;
+}
+
+/* One atomic statement that reads under this snapshot, if it is not NULL. */
+int64
+statement_run_at(const char *text, Snapshot snapshot, DestReceiver *dest)
+{
+	volatile int64 rows = 0;
+
+	given_snapshot = snapshot;
+	PG_TRY();
+	{
+		rows = statement_run_into(text, NULL, true, dest);
+	}
+	PG_FINALLY();
+	{
+		given_snapshot = NULL;
+	}
+	PG_END_TRY();
+	return rows;
 }
 
 /* Rows are discarded. */

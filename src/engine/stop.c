@@ -21,6 +21,7 @@
 #include "utils/timeout.h"
 
 #include "engine/casualty.h"
+#include "engine/shared.h"
 #include "engine/stop.h"
 
 #define MAX_DESCRIPTORS 4096
@@ -100,7 +101,7 @@ on_tick(SIGNAL_ARGS)
 	errno = saved_errno;
 }
 
-/* From crew_stop. */
+/* From crew_stop_worker. */
 static void
 on_stop(SIGNAL_ARGS)
 {
@@ -153,6 +154,14 @@ stop_attach(Worker *worker)
 	pqsignal(SIGQUIT, on_quit);
 }
 
+/* The process gives up its Worker. */
+void
+stop_detach(void)
+{
+	pqsignal(SIGUSR2, SIG_IGN);
+	pqsignal(SIGQUIT, SignalHandlerForCrashExit);
+}
+
 /* A task's code is about to run, for at most so many microseconds, or 0. */
 void
 stop_enable(int64 timeout)
@@ -173,6 +182,14 @@ stop_disable(void)
 	if (!dying)
 		ticker_set(false);
 	QueryCancelPending = false;
+}
+
+/* The task's work is committed elsewhere, so it is too late for its timeout. */
+void
+stop_waive(void)
+{
+	stop_disable();
+	timed_out = false;
 }
 
 /* Why the latest attempt was told to stop. */

@@ -11,7 +11,9 @@
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
+#include "engine/arg.h"
 #include "engine/attempt.h"
+#include "engine/away.h"
 #include "engine/configure.h"
 #include "engine/engine.h"
 #include "engine/identity.h"
@@ -150,7 +152,7 @@ submit_job(Submission *submission)
 		if (current_attempt->task.attempts > 1)
 			existing = submit_find_child(job);
 	}
-	else if (job->fingerprint && !job->name)
+	else if (job->fingerprint && !job->name && !submission->repeatable)
 		submit_refuse_repeat(job);
 
 	if (existing)
@@ -160,6 +162,10 @@ submit_job(Submission *submission)
 		return false;
 	}
 
+	if (job->server)
+		away_enlist(job);
+	if (job->server && job->atomic)
+		marks_table(remote_connect(job->server, 0));
 	job->id = job_next_id();
 	lifecycle_save(job);
 	if (submission->footprint.unlogged)

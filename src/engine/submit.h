@@ -19,6 +19,7 @@ typedef struct Submission
 {
 	Job job;
 	Footprint footprint;
+	bool repeatable; /* only an unfinished twin is in the way */
 
 	/* Tasks not yet inserted, and the memory for what they point to */
 	MemoryContext context;

@@ -24,6 +24,26 @@ token_is(const Token *token, const char *keyword)
 	return token->keyword && strcmp(token->keyword, keyword) == 0;
 }
 
+/* The token that begins at a parse node's location. */
+static inline const Token *
+token_at(const Token *token, int location)
+{
+	while (token->offset < location)
+		token++;
+	return token;
+}
+
+/* The token after a table's name, which may be qualified and have a "*". */
+static inline const Token *
+token_after_table(const Token *name)
+{
+	const Token *token = name + 1;
+
+	while (token->symbol == '.')
+		token += 2;
+	return token + (token->symbol == '*');
+}
+
 /* A key word or a name; for any other token, "". */
 static inline const char *
 token_word(const Token *token)

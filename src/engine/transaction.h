@@ -10,5 +10,6 @@ extern void transaction_begin(void);
 extern void transaction_make_durable(void);
 extern void transaction_commit(void);
 extern void transaction_flush(void);
+extern ErrorData *transaction_try(void (*function)(void *arg), void *arg);
 
 #endif

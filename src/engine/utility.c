@@ -10,6 +10,7 @@
 #include "tcop/utility.h"
 
 #include "engine/crew.h"
+#include "engine/holder.h"
 #include "engine/utility.h"
 #include "engine/wakeup.h"
 
@@ -67,6 +68,38 @@ finishes_prepared(Node *statement)
 			command->kind == TRANS_STMT_ROLLBACK_PREPARED);
 }
 
+static bool
+updates_us(Node *statement)
+{
+	return IsA(statement, AlterExtensionStmt) &&
+		   strcmp(((AlterExtensionStmt *) statement)->extname, "pg_fanout") ==
+			   0;
+}
+
+static bool
+drops_us(Node *statement)
+{
+	return IsA(statement, DropStmt) &&
+		   ((DropStmt *) statement)->removeType == OBJECT_EXTENSION &&
+		   list_member(((DropStmt *) statement)->objects,
+					   makeString("pg_fanout"));
+}
+
+/* Their jobs may be held back for long, and no worker would come to notice. */
+static void
+dismiss_holders(void)
+{
+	dlist_iter iter;
+
+	shared_lock();
+	dlist_foreach (iter, &shared->slots)
+	{
+		if (slot_of(iter)->key.database == MyDatabaseId)
+			holder_dismiss(slot_of(iter));
+	}
+	shared_unlock();
+}
+
 static void
 utility_hook(PlannedStmt *plan, const char *text, bool read_only_tree,
 			 ProcessUtilityContext context, ParamListInfo params,
@@ -75,9 +108,12 @@ utility_hook(PlannedStmt *plan, const char *text, bool read_only_tree,
 {
 	const char *database = exclusive_database(plan->utilityStmt);
 	bool prepared = finishes_prepared(plan->utilityStmt);
+	bool dropped = drops_us(plan->utilityStmt);
 
 	if (database)
 		dismiss_workers(get_database_oid(database, true));
+	if (updates_us(plan->utilityStmt))
+		wakeup_every_job();
 
 	(next_hook ? next_hook : standard_ProcessUtility)(plan, text,
 													  read_only_tree, context,
@@ -85,7 +121,9 @@ utility_hook(PlannedStmt *plan, const char *text, bool read_only_tree,
 													  completion);
 
 	if (prepared)
-		wakeup_finish_prepared();
+		wakeup_after_prepared();
+	if (dropped)
+		dismiss_holders();
 }
 
 void

@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "catalog/pg_authid.h"
 #include "funcapi.h"
 #include "miscadmin.h"
 #include "utils/acl.h"
@@ -20,8 +21,11 @@ PG_FUNCTION_INFO_V1(fanout_label);
 Datum
 fanout_label(PG_FUNCTION_ARGS)
 {
-	PG_RETURN_TEXT_P(
-		cstring_to_text(arguments_label(PG_GETARG_ARRAYTYPE_P(0))));
+	char *label = arguments_label(PG_GETARG_ARRAYTYPE_P(0));
+
+	if (!label)
+		PG_RETURN_NULL();
+	PG_RETURN_TEXT_P(cstring_to_text(label));
 }
 
 PG_FUNCTION_INFO_V1(fanout_job_state);
@@ -33,6 +37,13 @@ fanout_job_state(PG_FUNCTION_ARGS)
 	/* The last word of "is running" and so on */
 	PG_RETURN_TEXT_P(
 		cstring_to_text(strchr(job_state_name(job_localize(&job)), ' ') + 1));
+}
+
+static bool
+may_watch(Oid owner)
+{
+	return has_privs_of_role(GetUserId(), owner) ||
+		   has_privs_of_role(GetUserId(), ROLE_PG_MONITOR);
 }
 
 static Datum
@@ -49,9 +60,13 @@ progress_row(const Progress *progress, TupleDesc desc)
 					  Int32GetDatum(progress->workers),
 					  IntervalPGetDatum(&eta),
 					  waiting_for ? CStringGetTextDatum(waiting_for) : 0,
-					  Float8GetDatum(progress->percent)};
-	bool nulls[lengthof(values)] =
-		{[7] = progress->eta == NO_COUNT, [8] = !waiting_for};
+					  Float8GetDatum(progress->percent),
+					  Int64GetDatum(progress->bytes),
+					  Int64GetDatum(progress->total_bytes)};
+	bool nulls[lengthof(values)] = {[7] = progress->eta == NO_COUNT,
+									[8] = !waiting_for,
+									[10] = progress->total_bytes == NO_COUNT,
+									[11] = progress->total_bytes == NO_COUNT};
 
 	return HeapTupleGetDatum(
 		heap_form_tuple(BlessTupleDesc(desc), values, nulls));
@@ -67,10 +82,11 @@ fanout_progress(PG_FUNCTION_ARGS)
 
 	engine_require();
 	job = job_find(PG_GETARG_INT64(0));
-	if (!job || !has_privs_of_role(GetUserId(), job->owner))
+	if (!job || !may_watch(job->owner))
 		PG_RETURN_NULL();
 
 	progress = progress_read(job);
+
 	get_call_result_type(fcinfo, NULL, &desc);
 	return progress_row(&progress, desc);
 }
@@ -84,6 +100,7 @@ typedef struct Sighting
 	int64 task;
 	TimestampTz since;
 	uint32 wait_event;
+	int lane;
 } Sighting;
 
 static List *
@@ -105,7 +122,8 @@ sight_workers(void)
 		*sighting =
 			(Sighting){worker->proc->pid,	worker->slot->key.id,
 					   worker->slot->owner, worker->running,
-					   worker->since,		worker->proc->wait_event_info};
+					   worker->since,		worker->proc->wait_event_info,
+					   worker->lane};
 		sightings = lappend(sightings, sighting);
 	}
 	shared_unlock();
@@ -129,10 +147,12 @@ fanout_workers(PG_FUNCTION_ARGS)
 						  Int64GetDatum(worker->job),
 						  Int64GetDatum(worker->task),
 						  TimestampTzGetDatum(worker->since),
-						  event ? CStringGetTextDatum(event) : 0};
-		bool nulls[] = {false, false, !worker->task, !worker->task, !event};
+						  event ? CStringGetTextDatum(event) : 0,
+						  Int32GetDatum(worker->lane)};
+		bool nulls[] = {false,		   false,  !worker->task,
+						!worker->task, !event, false};
 
-		if (has_privs_of_role(GetUserId(), worker->owner))
+		if (may_watch(worker->owner))
 			tuplestore_putvalues(result->setResult, result->setDesc, values,
 								 nulls);
 	}

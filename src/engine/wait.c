@@ -14,10 +14,12 @@
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
+#include "engine/activity.h"
+#include "engine/arg.h"
+#include "engine/blame.h"
 #include "engine/configure.h"
 #include "engine/engine.h"
 #include "engine/kind.h"
-#include "engine/lifecycle.h"
 #include "engine/process.h"
 #include "engine/progress.h"
 #include "engine/shared.h"
@@ -90,9 +92,9 @@ wait_look(Wait *wait, TimestampTz now)
 	/* After an end, nothing of the job's is still running when we return. */
 	if (job->state == JOB_PAUSED
 			? !waiter_is_parent(job)
-			: !job_is_active(job) && progress_is_quiet(job))
+			: !job_is_active(job) && activity_is_quiet(job))
 	{
-		wait->call.failure = lifecycle_failure(job);
+		wait->call.failure = blame_job(job);
 		if (!wait->call.failure.hint)
 			wait->call.failure.hint =
 				psprintf("fanout.resume(" INT64_FORMAT
@@ -208,7 +210,7 @@ family_is_pending(int64 id)
 		Job *job = job_find(*(int64 *) lfirst(cell));
 
 		while (job && job->id != id)
-			job = job->parent ? job_find(job->parent) : NULL;
+			job = job_find_parent(job);
 		if (job)
 			return true;
 	}

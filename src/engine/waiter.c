@@ -15,8 +15,8 @@
 
 #include "engine/attempt.h"
 #include "engine/crew.h"
+#include "engine/pool.h"
 #include "engine/process.h"
-#include "engine/share.h"
 #include "engine/waiter.h"
 
 #define RESUME_POLL_MS 10
@@ -224,7 +224,7 @@ pool_is_stuck(void)
 		stuck &=
 			worker->state == WORKER_WAITING && worker->slot->depth <= depth;
 	}
-	stuck &= waiting >= share_capacity();
+	stuck &= waiting >= pool_capacity();
 	shared_unlock();
 	return stuck;
 }

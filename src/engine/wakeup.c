@@ -17,15 +17,17 @@
 #include "storage/procarray.h"
 #include "utils/memutils.h"
 
+#include "compat.h"
 #include "engine/crew.h"
 #include "engine/deadline.h"
+#include "engine/holder.h"
 #include "engine/wakeup.h"
 
-#define WAKE_TASKS (1 << 5)
-#define WAKE_TIMER (1 << 6)
+#define WAKE_TASKS (1 << 7)
+#define WAKE_TIMER (1 << 8)
 
 /* These are about the job's workers: a job with no slot needs none for them. */
-#define WAKE_PASSIVE (WAKE_CHANGED | WAKE_STOP)
+#define WAKE_PASSIVE (WAKE_CHANGED | WAKE_STOP | WAKE_HALT)
 
 #define MAX_PREPARED_WAKEUPS 16
 
@@ -51,29 +53,38 @@ typedef struct Prepared
 	Wakeup wakeups[MAX_PREPARED_WAKEUPS];
 } Prepared;
 
-static List *pending;	   /* of Wakeup, in TopTransactionContext */
-static int64 highest_job;  /* that has ever been among them */
+static List *pending; /* of Wakeup, by job, in TopTransactionContext */
+static bool pending_sweep;
 static Prepared *prepared; /* shared */
 
 /* Finished ones stay until wakeup_finish_prepared, hence the room to spare. */
 #define NPREPARED (2 * max_prepared_xacts)
 
-static Wakeup *
-wakeup_find(int64 job)
+/* How many of the pending wakeups are for this job or an older one. */
+static int
+wakeup_position(int64 job)
 {
-	if (job > highest_job)
-		return NULL;
-	for (int i = list_length(pending) - 1; i >= 0; i--)
-		if (((Wakeup *) list_nth(pending, i))->key.id == job)
-			return list_nth(pending, i);
-	return NULL;
+	int low = 0;
+	int high = list_length(pending);
+
+	while (low < high)
+	{
+		int middle = low + (high - low) / 2;
+
+		if (((Wakeup *) list_nth(pending, middle))->key.id <= job)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
 }
 
 static Wakeup *
 wakeup_for(const Job *job)
 {
 	JobKey key = shared_key(job->id);
-	Wakeup *wakeup = wakeup_find(job->id);
+	int position = wakeup_position(job->id);
+	Wakeup *wakeup = position > 0 ? list_nth(pending, position - 1) : NULL;
 	MemoryContext outer;
 
 	if (wakeup && job_key_equal(&wakeup->key, &key))
@@ -88,8 +99,7 @@ wakeup_for(const Job *job)
 					   .tasks = {PG_INT64_MAX, 0},
 					   .due = NEVER,
 					   .subxact = GetCurrentSubTransactionId()};
-	pending = lappend(pending, wakeup);
-	highest_job = Max(highest_job, job->id);
+	pending = list_insert_nth(pending, position, wakeup);
 	MemoryContextSwitchTo(outer);
 	return wakeup;
 }
@@ -182,7 +192,7 @@ wakeup_family(JobSlot *head, int flags)
 		if (slot_descends(slot, head))
 		{
 			slot->changed = ++shared->clock;
-			slot->retry_at = 0;
+			slot->retry_at = slot->outage_since = 0;
 			if (flags & WAKE_STOP)
 				crew_stop(slot);
 			crew_wake(slot, INT_MAX);
@@ -217,6 +227,13 @@ wakeup_deliver(const Wakeup *wakeup)
 		slot->deadline = wakeup->deadline;
 		wakeup_family(slot, wakeup->flags);
 	}
+	if (wakeup->flags & WAKE_HALT)
+		holder_dismiss(slot);
+	if (wakeup->flags & WAKE_TIDY)
+	{
+		slot->untidy = true;
+		shared_wake_launcher();
+	}
 	if (wakeup->flags & WAKE_PURGE)
 		slot->errand = ERRAND_PURGE;
 	if (wakeup->flags & WAKE_SETTLE)
@@ -236,17 +253,6 @@ wakeup_deliver(const Wakeup *wakeup)
 	if ((wakeup->flags & (WAKE_SETTLE | WAKE_RESCAN | WAKE_TASKS)) &&
 		(slot->active || slot_is_stale(slot)))
 		crew_muster(slot);
-}
-
-static void
-wakeup_commit(void)
-{
-	ListCell *cell;
-
-	shared_lock();
-	foreach (cell, pending)
-		wakeup_deliver(lfirst(cell));
-	shared_unlock();
 }
 
 /* The entry for a transaction: the one that it has, or a new one. */
@@ -280,7 +286,7 @@ wakeup_prepare(void)
 	wakeup_finish_prepared();
 	shared_lock();
 	entry = prepared_enter(xid);
-	if (entry && list_length(pending) <= MAX_PREPARED_WAKEUPS)
+	if (entry && !pending_sweep && list_length(pending) <= MAX_PREPARED_WAKEUPS)
 	{
 		entry->count = list_length(pending);
 		for (int i = 0; i < entry->count; i++)
@@ -303,17 +309,44 @@ wakeup_watch_prepared(TransactionId xid)
 	shared_unlock();
 }
 
-/* Any job may have tasks that nobody has announced. */
 static void
-wakeup_all(void)
+rescans_forget(void)
 {
 	dlist_iter iter;
 
 	dlist_foreach (iter, &shared->slots)
 		slot_of(iter)->rescanned = false;
+}
+
+/*
+ * The transaction may date from before the server's start, and be unknown until
+ * the sweep has been here.  That will find its tasks, but earlier rescans did not.
+ */
+void
+wakeup_after_prepared(void)
+{
+	wakeup_finish_prepared();
+	shared_lock();
+	if (!shared->swept)
+		rescans_forget();
+	shared_unlock();
+}
+
+/* Any job may have tasks that nobody has announced. */
+static void
+wakeup_all(void)
+{
+	rescans_forget();
 	shared->sweep_wanted = true;
 	shared->swept = false;
 	shared_wake_launcher();
+}
+
+/* The transaction lets jobs run that nobody could read until now. */
+void
+wakeup_every_job(void)
+{
+	pending_sweep = true;
 }
 
 /* Delivers the wakeups of prepared transactions that have committed. */
@@ -331,7 +364,7 @@ wakeup_finish_prepared(void)
 
 		/* A PREPARE that failed at the last moment may be long forgotten. */
 		committed =
-			!TransactionIdPrecedes(xid, ShmemVariableCache->oldestClogXid) &&
+			!TransactionIdPrecedes(xid, TransamVariables->oldestClogXid) &&
 			TransactionIdDidCommit(xid);
 
 		shared_lock();
@@ -340,9 +373,7 @@ wakeup_finish_prepared(void)
 			for (int j = 0; committed && j < entry->count; j++)
 				wakeup_deliver(&entry->wakeups[j]);
 			if (committed && entry->count < 0)
-			{
 				wakeup_all();
-			}
 			entry->xid = InvalidTransactionId;
 		}
 		shared_unlock();
@@ -350,9 +381,22 @@ wakeup_finish_prepared(void)
 }
 
 static void
+wakeup_commit(void)
+{
+	ListCell *cell;
+
+	shared_lock();
+	foreach (cell, pending)
+		wakeup_deliver(lfirst(cell));
+	if (pending_sweep)
+		wakeup_all();
+	shared_unlock();
+}
+
+static void
 wakeup_on_xact(XactEvent event, void *arg)
 {
-	if (pending == NIL || event == XACT_EVENT_PRE_COMMIT)
+	if ((pending == NIL && !pending_sweep) || event == XACT_EVENT_PRE_COMMIT)
 		return;
 
 	if (event == XACT_EVENT_PRE_PREPARE)
@@ -360,6 +404,7 @@ wakeup_on_xact(XactEvent event, void *arg)
 	else if (event == XACT_EVENT_COMMIT)
 		wakeup_commit();
 	pending = NIL;
+	pending_sweep = false;
 }
 
 /* Whatever has an id as high as the aborted subtransaction's ran inside it. */

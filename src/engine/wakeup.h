@@ -12,14 +12,18 @@
 #define WAKE_RESCAN (1 << 2)  /* any of its tasks may need a worker */
 #define WAKE_STOP (1 << 3)	  /* interrupt its running tasks */
 #define WAKE_PURGE (1 << 4)	  /* it was dropped */
+#define WAKE_HALT (1 << 5)	  /* it is not active any more */
+#define WAKE_TIDY (1 << 6)	  /* it needs tidying */
 
 extern void wakeup_job(const Job *job, int flags);
 extern void wakeup_tasks(const Job *job, int64 first, int64 last);
 extern void wakeup_at(const Job *job, TimestampTz due);
+extern void wakeup_every_job(void);
 extern List *wakeup_list_pending(void);
 
 extern void wakeup_watch_prepared(TransactionId xid);
 extern void wakeup_finish_prepared(void);
+extern void wakeup_after_prepared(void);
 
 extern void wakeup_init(void);
 extern Size wakeup_shmem_size(void);

@@ -19,6 +19,7 @@
 #include "executor/instrument.h"
 #include "utils/timeout.h"
 
+#include "compat.h"
 #include "engine/shared.h"
 #include "engine/wal.h"
 
@@ -36,12 +37,12 @@ static void
 nudge(void)
 {
 	static uint64 seen;
+	Latch *writer = wal_writer_latch();
 
-	if (pgWalUsage.wal_bytes - seen < NUDGE_BYTES ||
-		!ProcGlobal->walwriterLatch)
+	if (pgWalUsage.wal_bytes - seen < NUDGE_BYTES || !writer)
 		return;
 	seen = pgWalUsage.wal_bytes;
-	SetLatch(ProcGlobal->walwriterLatch);
+	SetLatch(writer);
 }
 
 static void

@@ -14,12 +14,14 @@
 #include "storage/ipc.h"
 #include "utils/memutils.h"
 
+#include "compat.h"
 #include "engine/attempt.h"
 #include "engine/casualty.h"
 #include "engine/crew.h"
 #include "engine/dispatch.h"
 #include "engine/governor.h"
 #include "engine/guard.h"
+#include "engine/holder.h"
 #include "engine/identity.h"
 #include "engine/lifecycle.h"
 #include "engine/load.h"
@@ -27,6 +29,7 @@
 #include "engine/outcome.h"
 #include "engine/process.h"
 #include "engine/stop.h"
+#include "engine/tidy.h"
 #include "engine/transaction.h"
 #include "engine/wal.h"
 #include "engine/worker.h"
@@ -46,21 +49,6 @@ static Worker *me;
 static bool logged_in;
 static int64 brief_sleeps; /* in a row */
 
-/* Would another try give the same error? */
-static bool
-is_permanent(int code)
-{
-	switch (ERRCODE_TO_CATEGORY(code))
-	{
-		case ERRCODE_INSUFFICIENT_RESOURCES:
-		case ERRCODE_OPERATOR_INTERVENTION:
-		case ERRCODE_SYSTEM_ERROR:
-			return false;
-		default:
-			return code != ERRCODE_LOCK_NOT_AVAILABLE;
-	}
-}
-
 /* We died outside any task.  The next worker might too, so it must not hurry. */
 static void
 worker_misfire(JobSlot *slot, const Note *error)
@@ -70,7 +58,7 @@ worker_misfire(JobSlot *slot, const Note *error)
 	slot->note = *error;
 	slot->retry_at = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), delay);
 	if (++slot->misfires >= MAX_MISFIRES && !logged_in &&
-		is_permanent(error->code) && slot->errand == ERRAND_NONE)
+		!outcome_may_pass(error->code) && slot->errand == ERRAND_NONE)
 		slot->errand = ERRAND_FAIL;
 }
 
@@ -79,9 +67,12 @@ static void
 worker_exit(int code, Datum arg)
 {
 	const Note *error = notice_last_error();
-	JobSlot *slot = me->slot;
+	JobSlot *slot;
 	Note cause;
 
+	if (!me)
+		return;
+	slot = me->slot;
 	if (stop_reason() == STOP_TIMEOUT)
 		note_set(&cause, ERRCODE_QUERY_CANCELED, OUTCOME_TIMED_OUT);
 	else
@@ -93,20 +84,23 @@ worker_exit(int code, Datum arg)
 
 	/* From here on the slot is not ours to mark. */
 	casualty_mark(me, 0);
-	pqsignal(SIGQUIT, SignalHandlerForCrashExit);
+	stop_detach();
 
 	LWLockReleaseAll();
 	shared_lock();
 	if (me->running && stop_reason() != STOP_CANCEL)
 		casualty_add(me, &cause, 0);
-	else if (code != 0 && !me->running && error->code != ERRCODE_ADMIN_SHUTDOWN)
+	else if (code != 0 && !me->running && !(me->tidying && me->stop) &&
+			 error->code != ERRCODE_ADMIN_SHUTDOWN)
 		worker_misfire(slot, error);
 	if (code != 0)
 		slot_rescan(slot);
 	slot->unsettled |= me->state != WORKER_IDLE && !slot->open;
+	slot->untidy |= me->tidying;
 	governor_leave(me);
 	crew_leave(me);
 	shared_unlock();
+	me = NULL;
 }
 
 /* Returns false if the launcher has given up on this process. */
@@ -381,7 +375,7 @@ worker_turn(Load *load)
 	dispatch_release(me, done ? NULL : &ticket);
 	pgstat_report_stat(false);
 	wal_prepare_ahead();
-	return true;
+	return !holder_is_appointed();
 }
 
 void
@@ -398,6 +392,7 @@ fanout_worker_main(Datum arg)
 		return;
 	pqsignal(SIGHUP, SignalHandlerForConfigReload);
 	BackgroundWorkerUnblockSignals();
+	transaction_timeout_lift();
 
 	identity_connect(me->slot->key.database, me->slot->owner, me->can_login);
 	MemoryContextSwitchTo(context);
@@ -417,4 +412,12 @@ fanout_worker_main(Datum arg)
 		MemoryContextReset(context);
 		active = worker_turn(&load);
 	}
+
+	if (holder_is_appointed())
+	{
+		worker_exit(0, 0);
+		holder_main(load.job);
+	}
+	else
+		tidy_if_last(me);
 }

@@ -12,9 +12,10 @@
 #include "parser/parse_coerce.h"
 #include "utils/builtins.h"
 
+#include "compat.h"
+#include "engine/arg.h"
 #include "engine/arguments.h"
-#include "engine/engine.h"
-#include "engine/statement.h"
+#include "engine/away.h"
 #include "engine/submit.h"
 #include "kinds/kinds.h"
 
@@ -30,14 +31,15 @@ static int64
 for_each_run(const Job *job, Task *task, const Policy *policy)
 {
 	if (!job->statement)
-		return statement_run(arguments_label(task->args), NULL, policy->atomic);
-	return statement_run(job->statement, arguments_of(job, task),
-						 policy->atomic);
+		return job_run_statement(job, task, arguments_label(task->args), NULL);
+	arguments_require_fit(job, task);
+	return job_run_statement(job, task, job->statement, task->args);
 }
 
 const Kind for_each_kind = {.name = "for_each",
 							.once = true,
-							.run = for_each_run};
+							.run = for_each_run,
+							.tidy = away_tidy};
 
 static bool
 keys_receive(TupleTableSlot *slot, DestReceiver *self)
@@ -54,8 +56,9 @@ keys_receive(TupleTableSlot *slot, DestReceiver *self)
 
 	outer = MemoryContextSwitchTo(keys->submission->context);
 	task.args = arguments_pack(keys->codec, slot->tts_values, slot->tts_isnull);
+	task.shape = arguments_shape(job);
 	if (!job->statement)
-		check_text(arguments_label(task.args), job->atomic);
+		check_text(arguments_label(task.args), job->atomic, job->server);
 	MemoryContextSwitchTo(outer);
 
 	submit_task(keys->submission, &task);
@@ -97,8 +100,7 @@ for_each_describe(Submission *submission, TupleDesc keys)
 	job->types = arguments_types(types, keys->natts);
 
 	if (job->statement)
-		check_statement(job->statement, types, keys->natts, job->atomic,
-						&submission->footprint);
+		job_check_statement(job, job->statement, &submission->footprint);
 	else if (keys->natts != 1 || TypeCategory(types[0]) != TYPCATEGORY_STRING)
 		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
 				errmsg("with no statement, keys must return one column of "
@@ -119,6 +121,9 @@ fanout_for_each(PG_FUNCTION_ARGS)
 
 	job->statement = arg_text_or_null(fcinfo, 1);
 	job->atomic = DatumGetBool(arg_required(fcinfo, 2, "atomic"));
+	job->server = arg_server(fcinfo, 3, OLDEST_SERVER);
+	if (job->server && !job->statement)
+		job_check_statement(job, "SELECT", &submission->footprint);
 
 	/* Not as a parallel query, during which no row can be inserted. */
 	SPI_connect();
@@ -132,8 +137,7 @@ fanout_for_each(PG_FUNCTION_ARGS)
 		KeyReceiver keys = {{keys_receive, keys_start, keys_stop, keys_stop,
 							 DestTuplestore},
 							submission,
-							arguments_codec(job_param_types(job),
-											job_count_params(job))};
+							arguments_codec(job)};
 		SPIExecuteOptions options = {.dest = &keys.receiver};
 		int result = SPI_execute_plan_extended(plan, &options);
 

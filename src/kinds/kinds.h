@@ -12,7 +12,10 @@ extern const Kind for_each_kind;
 extern const Kind queue_kind;
 extern const Kind flow_kind;
 extern const Kind split_kind;
+extern const Kind split_shards_kind;
+extern const Kind copy_kind;
 
 extern void queue_init(void);
+extern const Kind *split_blocks_kind(void);
 
 #endif

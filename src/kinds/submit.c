@@ -4,18 +4,21 @@
  */
 #include "postgres.h"
 
-#include "engine/engine.h"
-#include "engine/statement.h"
+#include "compat.h"
+#include "engine/arg.h"
+#include "engine/away.h"
 #include "engine/submit.h"
 #include "kinds/kinds.h"
 
 static int64
 submit_run(const Job *job, Task *task, const Policy *policy)
 {
-	return statement_run(job->statement, NULL, policy->atomic);
+	return job_run_statement(job, task, job->statement, NULL);
 }
 
-const Kind submit_kind = {.name = "submit", .run = submit_run};
+const Kind submit_kind = {.name = "submit",
+						  .run = submit_run,
+						  .tidy = away_tidy};
 
 PG_FUNCTION_INFO_V1(fanout_submit);
 Datum
@@ -27,8 +30,8 @@ fanout_submit(PG_FUNCTION_ARGS)
 	job->statement = arg_text(fcinfo, 0, "statement");
 	job->atomic = DatumGetBool(arg_required(fcinfo, 1, "atomic"));
 	job->tasks = 1;
-	check_statement(job->statement, NULL, 0, job->atomic,
-					&submission->footprint);
+	job->server = arg_server(fcinfo, 2, OLDEST_SERVER);
+	job_check_statement(job, job->statement, &submission->footprint);
 
 	if (submit_job(submission))
 	{

@@ -18,19 +18,19 @@ static const Column flow_columns[] = {
 };
 
 static const Column step_columns[] = {
-	NULLABLE(INT64, Step, flow),		NULLABLE(INT64, Step, run),
-	NULLABLE(INT64, Step, task),		NULLABLE(INTERVAL, Step, timeout),
-	REQUIRED(INT32, Step, retries),		REQUIRED(BOOL, Step, atomic),
-	REQUIRED(TEXT, Step, name),			REQUIRED(TEXT, Step, run_if),
-	REQUIRED(TEXT, Step, statement),	REQUIRED(VARLENA, Step, after),
-	NULLABLE(VARLENA, Step, followers),
+	NULLABLE(INT64, Step, flow),	 NULLABLE(INT64, Step, run),
+	NULLABLE(INT64, Step, task),	 NULLABLE(INTERVAL, Step, timeout),
+	REQUIRED(INT32, Step, retries),	 REQUIRED(BOOL, Step, atomic),
+	REQUIRED(TEXT, Step, name),		 REQUIRED(TEXT, Step, run_if),
+	REQUIRED(TEXT, Step, statement), NULLABLE(TEXT, Step, server),
+	REQUIRED(VARLENA, Step, after),	 NULLABLE(VARLENA, Step, followers),
 };
 
 static Table flows = TABLE("flow", flow_columns);
 static Table steps = TABLE("step", step_columns);
 
-static Scan *
-scan_flow(Scan *scan, const char *name, Oid owner)
+static TableScan *
+scan_flow(TableScan *scan, const char *name, Oid owner)
 {
 	scan_begin(scan, &flows, ForwardScanDirection);
 	scan_where_text(scan, offsetof(Flow, name), name);
@@ -40,8 +40,8 @@ scan_flow(Scan *scan, const char *name, Oid owner)
 }
 
 /* By flow or by run. */
-static Scan *
-scan_steps(Scan *scan, size_t field, int64 id)
+static TableScan *
+scan_steps(TableScan *scan, size_t field, int64 id)
 {
 	scan_begin(scan, &steps, ForwardScanDirection);
 	scan_where_id(scan, field, id);
@@ -55,7 +55,7 @@ flow_create(const char *name, Oid owner)
 	static Sequence sequence = {.name = "flow_id"};
 	uint32 hash = string_hash(name, strlen(name) + 1);
 	Flow flow = {.owner = owner, .name = pstrdup(name)};
-	Scan scan;
+	TableScan scan;
 
 	scan_reserve(scan_flow(&scan, name, owner), hash, true);
 	if (!scan_first(&scan, NULL))
@@ -70,7 +70,7 @@ Flow *
 flow_find(const char *name, Oid owner)
 {
 	Flow *flow = palloc(sizeof(Flow));
-	Scan scan;
+	TableScan scan;
 
 	return scan_first(scan_flow(&scan, name, owner), flow) ? flow : NULL;
 }
@@ -87,7 +87,7 @@ flow_lock(const char *name, Oid owner)
 void
 flow_delete(Flow *flow)
 {
-	Scan scan;
+	TableScan scan;
 
 	scan_remove(scan_steps(&scan, offsetof(Step, flow), flow->id),
 				PG_INT64_MAX);
@@ -98,7 +98,7 @@ flow_delete(Flow *flow)
 void
 flow_delete_orphans(void)
 {
-	Scan scan;
+	TableScan scan;
 	ListCell *cell;
 
 	scan_begin(&scan, &flows, ForwardScanDirection);
@@ -125,7 +125,7 @@ step_delete(Step *step)
 }
 
 static Step *
-step_first(Scan *scan)
+step_first(TableScan *scan)
 {
 	Step *step = palloc(sizeof(Step));
 
@@ -135,7 +135,7 @@ step_first(Scan *scan)
 Step *
 step_find(int64 flow, const char *name)
 {
-	Scan scan;
+	TableScan scan;
 
 	scan_where_text(scan_steps(&scan, offsetof(Step, flow), flow),
 					offsetof(Step, name), name);
@@ -145,7 +145,7 @@ step_find(int64 flow, const char *name)
 Step *
 step_find_in_run(int64 run, int64 task)
 {
-	Scan scan;
+	TableScan scan;
 
 	scan_where_id(scan_steps(&scan, offsetof(Step, run), run),
 				  offsetof(Step, task), task);
@@ -155,7 +155,7 @@ step_find_in_run(int64 run, int64 task)
 void
 step_delete_run(int64 run)
 {
-	Scan scan;
+	TableScan scan;
 
 	scan_remove(scan_steps(&scan, offsetof(Step, run), run), PG_INT64_MAX);
 }
@@ -163,7 +163,7 @@ step_delete_run(int64 run)
 List *
 step_list(int64 flow)
 {
-	Scan scan;
+	TableScan scan;
 
 	return scan_list(scan_steps(&scan, offsetof(Step, flow), flow),
 					 sizeof(Step), INT_MAX);
@@ -172,7 +172,7 @@ step_list(int64 flow)
 List *
 step_list_run(int64 run)
 {
-	Scan scan;
+	TableScan scan;
 
 	return scan_list(scan_steps(&scan, offsetof(Step, run), run), sizeof(Step),
 					 INT_MAX);

@@ -28,6 +28,7 @@ typedef struct Step
 	char *name;
 	char *run_if;
 	char *statement;
+	char *server;
 	ArrayType *after;
 	ArrayType *followers;
 } Step;

@@ -77,7 +77,7 @@ static bool
 history_last(int64 job, StrategyNumber strategy, int lane, Entry *entry)
 {
 	bool found;
-	Scan scan;
+	TableScan scan;
 
 	scan_begin(&scan, &history, BackwardScanDirection);
 	scan_where_id(&scan, FIELD(task.job), job);
@@ -126,7 +126,7 @@ history_tally(int64 job)
 void
 history_trim(Lane *lane, int keep)
 {
-	Scan scan;
+	TableScan scan;
 
 	if (lane->position - keep < lane->trimmed + TRIM_BATCH)
 		return;
@@ -143,8 +143,29 @@ history_trim(Lane *lane, int keep)
 	scan_remove(&scan, PG_INT64_MAX);
 }
 
+/* The Tasks that are listed, in no order. */
+List *
+history_list(int64 job)
+{
+	List *tasks = NIL;
+	ListCell *cell;
+	TableScan scan;
+
+	scan_begin(&scan, &history, ForwardScanDirection);
+	scan_where_id(&scan, FIELD(task.job), job);
+	foreach (cell, scan_list(&scan, sizeof(Entry), INT_MAX))
+	{
+		Task *task = &((Entry *) lfirst(cell))->task;
+
+		task->state = TASK_SUCCEEDED;
+		if (task->id)
+			tasks = lappend(tasks, task);
+	}
+	return tasks;
+}
+
 /*
- * Takes successes back, for a job that is locked and has no workers.  Their
+ * Takes successes back, for a job that is locked and has no other task under way.  Their
  * entries keep just the totals, and a lane of no worker's makes up for those.
  */
 void
@@ -152,7 +173,7 @@ history_revoke(int64 job, const Bitmapset *tasks)
 {
 	Entry refund = {.lane = -1, .task.job = job};
 	Entry entry;
-	Scan scan;
+	TableScan scan;
 
 	if (bms_is_empty(tasks))
 		return;
@@ -178,7 +199,7 @@ history_revoke(int64 job, const Bitmapset *tasks)
 int64
 history_delete_some(int64 job, int64 limit)
 {
-	Scan scan;
+	TableScan scan;
 
 	scan_begin(&scan, &history, ForwardScanDirection);
 	scan_where_id(&scan, FIELD(task.job), job);

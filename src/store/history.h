@@ -32,6 +32,7 @@ extern void history_open(Lane *lane, int64 job, int number);
 extern void history_append(Lane *lane, const Task *task, bool listed);
 extern void history_trim(Lane *lane, int keep);
 extern Tally history_tally(int64 job);
+extern List *history_list(int64 job);
 extern void history_revoke(int64 job, const Bitmapset *tasks);
 extern int64 history_delete_some(int64 job, int64 limit);
 

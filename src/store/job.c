@@ -23,6 +23,7 @@ static const Column columns[] = {
 	REQUIRED(CHAR, Job, state),
 	REQUIRED(BOOL, Job, atomic),
 	REQUIRED(BOOL, Job, own_table),
+	REQUIRED(BOOL, Job, untidy),
 	NULLABLE(INT64, Job, parent),
 	NULLABLE(INT64, Job, parent_task),
 	NULLABLE(COUNT, Job, tasks),
@@ -47,6 +48,9 @@ static const Column columns[] = {
 	NULLABLE(TEXT, Job, name),
 	NULLABLE(TEXT, Job, fingerprint),
 	NULLABLE(TEXT, Job, claim),
+	NULLABLE(TEXT, Job, server),
+	NULLABLE(TEXT, Job, uuid),
+	NULLABLE(TEXT, Job, stamp),
 	NULLABLE(TEXT, Job, statement),
 	NULLABLE(VARLENA, Job, types),
 	NULLABLE(VARLENA, Job, spec),
@@ -81,8 +85,32 @@ job_localize(Job *job)
 	return job;
 }
 
+/* Completes "job 1 ...". */
+const char *
+job_state_name(const Job *job)
+{
+	switch ((JobState) job->state)
+	{
+		case JOB_PENDING:
+			return "is pending";
+		case JOB_RUNNING:
+			return "is running";
+		case JOB_PAUSED:
+			return "is paused";
+		case JOB_SUCCEEDED:
+			return "has succeeded";
+		case JOB_FAILED:
+			return "has failed";
+		case JOB_CANCELLED:
+			return "was cancelled";
+		case JOB_DROPPED:
+			break;
+	}
+	return "was dropped";
+}
+
 static Job *
-job_first(Scan *scan)
+job_first(TableScan *scan)
 {
 	Job *job = palloc0(sizeof(Job));
 
@@ -90,7 +118,7 @@ job_first(Scan *scan)
 }
 
 static List *
-job_list(Scan *scan, int limit)
+job_list(TableScan *scan, int limit)
 {
 	List *list = scan_list(scan, sizeof(Job), limit);
 	ListCell *cell;
@@ -101,14 +129,14 @@ job_list(Scan *scan, int limit)
 }
 
 static void
-scan_by_id(Scan *scan, int64 id)
+scan_by_id(TableScan *scan, int64 id)
 {
 	scan_begin(scan, &jobs, ForwardScanDirection);
 	scan_where_id(scan, FIELD(id), id);
 }
 
 static void
-scan_by_owner(Scan *scan, ScanDirection direction, size_t field,
+scan_by_owner(TableScan *scan, ScanDirection direction, size_t field,
 			  const char *value, Oid owner)
 {
 	scan_begin(scan, &jobs, direction);
@@ -119,7 +147,8 @@ scan_by_owner(Scan *scan, ScanDirection direction, size_t field,
 
 /* Task 0 stands for all tasks. */
 static void
-scan_by_parent(Scan *scan, ScanDirection direction, int64 parent, int64 task)
+scan_by_parent(TableScan *scan, ScanDirection direction, int64 parent,
+			   int64 task)
 {
 	scan_begin(scan, &jobs, direction);
 	scan_where_id(scan, FIELD(parent), parent);
@@ -130,7 +159,7 @@ scan_by_parent(Scan *scan, ScanDirection direction, int64 parent, int64 task)
 void
 job_delete(int64 id)
 {
-	Scan scan;
+	TableScan scan;
 
 	scan_by_id(&scan, id);
 	scan_remove(&scan, 1);
@@ -140,12 +169,19 @@ job_delete(int64 id)
 Job *
 job_find(int64 id)
 {
-	Scan scan;
+	TableScan scan;
 	Job *job;
 
 	scan_by_id(&scan, id);
 	job = job_first(&scan);
 	return job && job->state != JOB_DROPPED ? job : NULL;
+}
+
+/* Returns NULL if it has none. */
+Job *
+job_find_parent(const Job *job)
+{
+	return job->parent ? job_find(job->parent) : NULL;
 }
 
 /* As job_find, and the job is ours to change until the transaction ends. */
@@ -159,11 +195,23 @@ job_lock(int64 id)
 	return job_localize(job);
 }
 
+/* As job_lock, but only if the job needs tidying, even after it was dropped. */
+Job *
+job_lock_untidy(int64 id)
+{
+	TableScan scan;
+	Job *job;
+
+	scan_by_id(&scan, id);
+	job = job_first(&scan);
+	return job && table_lock(&jobs, job) && job_needs_tidying(job) ? job : NULL;
+}
+
 /* The newest of that name. */
 Job *
 job_find_named(const char *name, Oid owner)
 {
-	Scan scan;
+	TableScan scan;
 
 	scan_by_owner(&scan, BackwardScanDirection, FIELD(name), name, owner);
 	return job_first(&scan);
@@ -191,7 +239,7 @@ job_save(Job *job)
 	bool contested = claim && !job->claim;
 	uint32 hash = contested ? string_hash(claim, strlen(claim) + 1) : 0;
 	Job *rival = NULL;
-	Scan scan;
+	TableScan scan;
 
 	if (contested)
 	{
@@ -256,7 +304,7 @@ job_set_spec(Job *job, const char *key, const char *value)
 List *
 job_list_named(const char *name)
 {
-	Scan scan;
+	TableScan scan;
 
 	scan_begin(&scan, &jobs, ForwardScanDirection);
 	scan_where_text(&scan, FIELD(name), name);
@@ -266,7 +314,7 @@ job_list_named(const char *name)
 List *
 job_list_twins(const char *fingerprint, Oid owner)
 {
-	Scan scan;
+	TableScan scan;
 
 	scan_by_owner(&scan, ForwardScanDirection, FIELD(fingerprint), fingerprint,
 				  owner);
@@ -276,7 +324,7 @@ job_list_twins(const char *fingerprint, Oid owner)
 List *
 job_list_children(int64 parent, int64 task)
 {
-	Scan scan;
+	TableScan scan;
 
 	scan_by_parent(&scan, ForwardScanDirection, parent, task);
 	return job_list(&scan, INT_MAX);
@@ -286,7 +334,7 @@ job_list_children(int64 parent, int64 task)
 List *
 job_list_in_state(JobState state, int64 after, int limit)
 {
-	Scan scan;
+	TableScan scan;
 
 	scan_begin(&scan, &jobs, ForwardScanDirection);
 	scan_where(&scan, FIELD(state), BTEqualStrategyNumber,
@@ -300,7 +348,7 @@ Job *
 job_find_unfinished_child(int64 parent, int64 task)
 {
 	Job *child = palloc0(sizeof(Job));
-	Scan scan;
+	TableScan scan;
 
 	scan_by_parent(&scan, BackwardScanDirection, parent, task);
 	while (!job_is_unfinished(child) && scan_next(&scan, NULL))

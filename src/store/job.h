@@ -37,6 +37,7 @@ typedef struct Job
 	char state;
 	bool atomic;
 	bool own_table;
+	bool untidy;
 	int64 parent;
 	int64 parent_task;
 	int64 tasks; /* or NO_COUNT */
@@ -65,6 +66,9 @@ typedef struct Job
 	char *name;
 	char *fingerprint;
 	char *claim;
+	char *server;
+	char *uuid;
+	char *stamp;
 	char *statement;
 	ArrayType *types;
 	Jsonb *spec;
@@ -85,6 +89,12 @@ static inline bool
 job_is_unfinished(const Job *job)
 {
 	return job_is_active(job) || job->state == JOB_PAUSED;
+}
+
+static inline bool
+job_needs_tidying(const Job *job)
+{
+	return job->untidy && !job_is_unfinished(job);
 }
 
 /* Can tasks still be added from outside? */
@@ -121,9 +131,12 @@ extern void job_invalidate(void);
 extern char *job_spec(const Job *job, const char *key);
 extern void job_set_spec(Job *job, const char *key, const char *value);
 
+extern const char *job_state_name(const Job *job);
 extern Job *job_localize(Job *job);
 extern Job *job_find(int64 id);
+extern Job *job_find_parent(const Job *job);
 extern Job *job_lock(int64 id);
+extern Job *job_lock_untidy(int64 id);
 extern Job *job_find_named(const char *name, Oid owner);
 
 /* These return lists of Job, oldest first. */

@@ -78,7 +78,7 @@ comparison(ColumnType type, StrategyNumber strategy)
 }
 
 static bool
-index_serves(const TableIndex *index, const Scan *scan)
+index_serves(const TableIndex *index, const TableScan *scan)
 {
 	bool covered = !index->only_if;
 	int position = 0;
@@ -97,7 +97,7 @@ index_serves(const TableIndex *index, const Scan *scan)
 }
 
 static void
-scan_open(Scan *scan, Snapshot dirty)
+scan_open(TableScan *scan, Snapshot dirty)
 {
 	Table *table = scan->table;
 
@@ -116,7 +116,7 @@ scan_open(Scan *scan, Snapshot dirty)
 }
 
 void
-scan_begin(Scan *scan, Table *table, ScanDirection direction)
+scan_begin(TableScan *scan, Table *table, ScanDirection direction)
 {
 	scan->table = table;
 	scan->direction = direction;
@@ -126,7 +126,7 @@ scan_begin(Scan *scan, Table *table, ScanDirection direction)
 
 /* Columns are named by the offsets of their fields. */
 void
-scan_where(Scan *scan, size_t field, StrategyNumber strategy, Datum value)
+scan_where(TableScan *scan, size_t field, StrategyNumber strategy, Datum value)
 {
 	AttrNumber column = field_column(scan->table, field);
 
@@ -137,22 +137,22 @@ scan_where(Scan *scan, size_t field, StrategyNumber strategy, Datum value)
 }
 
 void
-scan_where_id(Scan *scan, size_t field, int64 id)
+scan_where_id(TableScan *scan, size_t field, int64 id)
 {
 	scan_where(scan, field, BTEqualStrategyNumber, Int64GetDatum(id));
 }
 
 void
-scan_where_text(Scan *scan, size_t field, const char *text)
+scan_where_text(TableScan *scan, size_t field, const char *text)
 {
 	scan_where(scan, field, BTEqualStrategyNumber, CStringGetTextDatum(text));
 }
 
 /* A transaction that is inserting, or deleting, a row that the scan is for. */
 static TransactionId
-scan_find_writer(const Scan *scan, bool deletions)
+scan_find_writer(const TableScan *scan, bool deletions)
 {
-	Scan probe = *scan;
+	TableScan probe = *scan;
 	SnapshotData dirty = {.snapshot_type = SNAPSHOT_DIRTY};
 	TransactionId writer = InvalidTransactionId;
 
@@ -170,7 +170,7 @@ scan_find_writer(const Scan *scan, bool deletions)
  * is brief, so a transaction may do this any number of times.
  */
 void
-scan_reserve(const Scan *scan, uint32 hash, bool deletions)
+scan_reserve(const TableScan *scan, uint32 hash, bool deletions)
 {
 	for (;;)
 	{
@@ -186,14 +186,14 @@ scan_reserve(const Scan *scan, uint32 hash, bool deletions)
 }
 
 void
-scan_unreserve(const Scan *scan, uint32 hash)
+scan_unreserve(const TableScan *scan, uint32 hash)
 {
 	UnlockDatabaseObject(table_oid(scan->table), hash, 0, ExclusiveLock);
 }
 
 /* With a NULL row, nothing is decoded: scan_column reads single columns. */
 bool
-scan_next(Scan *scan, void *row)
+scan_next(TableScan *scan, void *row)
 {
 	CHECK_FOR_INTERRUPTS();
 	if (!scan->index)
@@ -206,7 +206,7 @@ scan_next(Scan *scan, void *row)
 
 /* A column of the current row, or 0 for NULL. */
 Datum
-scan_column(Scan *scan, size_t field)
+scan_column(TableScan *scan, size_t field)
 {
 	bool null;
 
@@ -216,7 +216,7 @@ scan_column(Scan *scan, size_t field)
 
 /* Keeps the table's lock, so that the rows stay where they were seen. */
 void
-scan_end(Scan *scan)
+scan_end(TableScan *scan)
 {
 	if (!scan->index)
 		return;
@@ -228,7 +228,7 @@ scan_end(Scan *scan)
 
 /* This and the functions below end the scan. */
 bool
-scan_first(Scan *scan, void *row)
+scan_first(TableScan *scan, void *row)
 {
 	bool found = scan_next(scan, row);
 
@@ -238,7 +238,7 @@ scan_first(Scan *scan, void *row)
 
 /* At most "limit" rows, whose structs have that size. */
 List *
-scan_list(Scan *scan, size_t size, int limit)
+scan_list(TableScan *scan, size_t size, int limit)
 {
 	List *list = NIL;
 
@@ -252,7 +252,7 @@ scan_list(Scan *scan, size_t size, int limit)
 }
 
 int64
-scan_count(Scan *scan)
+scan_count(TableScan *scan)
 {
 	int64 count = 0;
 
@@ -264,7 +264,7 @@ scan_count(Scan *scan)
 
 /* Removes at most "limit" rows, and returns how many it met. */
 int64
-scan_remove(Scan *scan, int64 limit)
+scan_remove(TableScan *scan, int64 limit)
 {
 	int64 count = 0;
 

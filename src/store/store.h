@@ -5,6 +5,8 @@
 #ifndef FANOUT_STORE_H
 #define FANOUT_STORE_H
 
+#include "errcodes.h"
+
 #include "utils/snapshot.h"
 
 /* An error, as a task or a job keeps it.  No error has a zero code. */
@@ -23,14 +25,6 @@ typedef struct Sequence
 	Oid store; /* see job_store() */
 	Oid oid;
 } Sequence;
-
-static inline int
-sqlstate_pack(const char *code)
-{
-	if (strlen(code) != 5)
-		return ERRCODE_INTERNAL_ERROR;
-	return MAKE_SQLSTATE(code[0], code[1], code[2], code[3], code[4]);
-}
 
 extern bool store_exists(int elevel);
 extern void store_require(void);

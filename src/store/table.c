@@ -17,6 +17,7 @@
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
+#include "compat.h"
 #include "store/store.h"
 #include "store/table.h"
 
@@ -161,7 +162,7 @@ table_prune(Table *table, ItemPointer tid, uint64 generation)
 }
 
 /*
- * Values in the TOAST table can be written or removed only under a snapshot, which a
+ * Values in the TOAST table can be read, written or removed only under a snapshot, which a
  * task's transaction has none of between statements.  Builds with assertions insist on
  * one for any write.  Returns whether the caller must pop it.
  */
@@ -244,7 +245,7 @@ table_write(Table *table, void *row, bool replace)
 	if (replace)
 	{
 		CommandCounterIncrement();
-		simple_heap_update(heap, row, tuple);
+		heap_replace(heap, row, tuple);
 	}
 	else
 		simple_heap_insert(heap, tuple);
@@ -379,7 +380,13 @@ table_lock(Table *table, void *row)
 							  LockWaitBlock, TUPLE_LOCK_FLAG_FIND_LAST_VERSION,
 							  &failure);
 	if (result == TM_Ok)
-		row_decode(table, heap, ExecFetchSlotHeapTuple(slot, false, NULL), row);
+	{
+		HeapTuple tuple = ExecFetchSlotHeapTuple(slot, false, NULL);
+		bool pushed = snapshot_push(HeapTupleHasExternal(tuple));
+
+		row_decode(table, heap, tuple, row);
+		snapshot_pop(pushed);
+	}
 	ExecDropSingleTupleTableSlot(slot);
 	table_close(heap, NoLock);
 	return result == TM_Ok;

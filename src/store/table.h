@@ -89,7 +89,7 @@ typedef struct Table
  * An index scan under a snapshot of its own, taken when the first row is asked
  * for.  The conditions must name the leading columns of an index, in order.
  */
-typedef struct Scan
+typedef struct TableScan
 {
 	Table *table;
 	ScanDirection direction;
@@ -100,7 +100,7 @@ typedef struct Scan
 	Snapshot snapshot;
 	SysScanDesc desc;
 	HeapTuple tuple; /* the current row */
-} Scan;
+} TableScan;
 
 /* table.c */
 extern Oid table_oid(Table *table);
@@ -126,19 +126,19 @@ extern void row_decode(const Table *table, Relation heap, HeapTuple tuple,
 					   void *row);
 
 /* scan.c */
-extern void scan_begin(Scan *scan, Table *table, ScanDirection direction);
-extern void scan_where(Scan *scan, size_t field, StrategyNumber strategy,
+extern void scan_begin(TableScan *scan, Table *table, ScanDirection direction);
+extern void scan_where(TableScan *scan, size_t field, StrategyNumber strategy,
 					   Datum value);
-extern void scan_where_id(Scan *scan, size_t field, int64 id);
-extern void scan_where_text(Scan *scan, size_t field, const char *text);
-extern void scan_reserve(const Scan *scan, uint32 hash, bool deletions);
-extern void scan_unreserve(const Scan *scan, uint32 hash);
-extern bool scan_next(Scan *scan, void *row);
-extern Datum scan_column(Scan *scan, size_t field);
-extern void scan_end(Scan *scan);
-extern bool scan_first(Scan *scan, void *row);
-extern List *scan_list(Scan *scan, size_t size, int limit);
-extern int64 scan_count(Scan *scan);
-extern int64 scan_remove(Scan *scan, int64 limit);
+extern void scan_where_id(TableScan *scan, size_t field, int64 id);
+extern void scan_where_text(TableScan *scan, size_t field, const char *text);
+extern void scan_reserve(const TableScan *scan, uint32 hash, bool deletions);
+extern void scan_unreserve(const TableScan *scan, uint32 hash);
+extern bool scan_next(TableScan *scan, void *row);
+extern Datum scan_column(TableScan *scan, size_t field);
+extern void scan_end(TableScan *scan);
+extern bool scan_first(TableScan *scan, void *row);
+extern List *scan_list(TableScan *scan, size_t size, int limit);
+extern int64 scan_count(TableScan *scan);
+extern int64 scan_remove(TableScan *scan, int64 limit);
 
 #endif

@@ -20,29 +20,18 @@
 #define FIELD(name) offsetof(Task, name)
 
 static const Column columns[] = {
-	REQUIRED(INT64, Task, job),
-	REQUIRED(INT64, Task, id),
-	NULLABLE(VARLENA, Task, args),
-	NULLABLE(CHAR, Task, state),
-	NULLABLE(BOOL, Task, ran),
-	NULLABLE(BOOL, Task, reported),
-	NULLABLE(INT32, Task, phase),
-	NULLABLE(INT32, Task, attempts),
-	NULLABLE(INT32, Task, errors),
-	NULLABLE(INT32, Task, setbacks),
-	NULLABLE(INT32, Task, crashes),
-	NULLABLE(INT32, Task, blockers),
-	NULLABLE(INT32, Task, flags),
-	NULLABLE(INT64, Task, due),
-	NULLABLE(INT64, Task, chain),
-	NULLABLE(INT64, Task, token),
-	NULLABLE(INT64, Task, rows),
-	NULLABLE(INT64, Task, started_at),
-	NULLABLE(INT64, Task, finished_at),
-	NULLABLE(TEXT, Task, label),
-	NULLABLE(VARLENA, Task, notices),
-	NULLABLE(VARLENA, Task, cause),
-	FAILURE_COLUMNS(Task),
+	REQUIRED(INT64, Task, job),		   REQUIRED(INT64, Task, id),
+	NULLABLE(VARLENA, Task, args),	   NULLABLE(CHAR, Task, state),
+	NULLABLE(BOOL, Task, ran),		   NULLABLE(BOOL, Task, reported),
+	NULLABLE(INT32, Task, phase),	   NULLABLE(INT32, Task, attempts),
+	NULLABLE(INT32, Task, errors),	   NULLABLE(INT32, Task, setbacks),
+	NULLABLE(INT32, Task, crashes),	   NULLABLE(INT32, Task, blockers),
+	NULLABLE(INT32, Task, flags),	   NULLABLE(INT32, Task, shape),
+	NULLABLE(INT64, Task, due),		   NULLABLE(INT64, Task, chain),
+	NULLABLE(INT64, Task, token),	   NULLABLE(INT64, Task, rows),
+	NULLABLE(INT64, Task, started_at), NULLABLE(INT64, Task, finished_at),
+	NULLABLE(TEXT, Task, label),	   NULLABLE(VARLENA, Task, notices),
+	NULLABLE(VARLENA, Task, cause),	   FAILURE_COLUMNS(Task),
 };
 
 static Table tasks = TABLE("task", columns);
@@ -127,14 +116,14 @@ task_last_id(void)
 }
 
 static void
-scan_by_job(Scan *scan, const Job *job)
+scan_by_job(TableScan *scan, const Job *job)
 {
 	scan_begin(scan, table_of(job), ForwardScanDirection);
 	scan_where_id(scan, FIELD(job), job->id);
 }
 
 static void
-scan_between(Scan *scan, int64 first, int64 last, ScanDirection direction)
+scan_between(TableScan *scan, int64 first, int64 last, ScanDirection direction)
 {
 	scan->direction = direction;
 	scan_where(scan, FIELD(id), BTGreaterEqualStrategyNumber,
@@ -143,7 +132,7 @@ scan_between(Scan *scan, int64 first, int64 last, ScanDirection direction)
 }
 
 static void
-scan_by_state(Scan *scan, const Job *job, TaskState state)
+scan_by_state(TableScan *scan, const Job *job, TaskState state)
 {
 	Assert(state != TASK_READY);
 	scan_by_job(scan, job);
@@ -178,7 +167,7 @@ task_delete(const Job *job, Task *task)
 int64
 task_delete_some(const Job *job, int64 limit)
 {
-	Scan scan;
+	TableScan scan;
 
 	scan_by_job(&scan, job);
 	return scan_remove(&scan, limit);
@@ -197,7 +186,7 @@ task_fetch(const Job *job, const Ticket *ticket, Task *task)
 bool
 task_find(const Job *job, int64 id, Task *task)
 {
-	Scan scan;
+	TableScan scan;
 
 	scan_by_job(&scan, job);
 	scan_where_id(&scan, FIELD(id), id);
@@ -221,7 +210,7 @@ task_read_tickets(const Job *job, int64 first, int64 last, Ticket *tickets,
 				  int limit)
 {
 	int count = 0;
-	Scan scan;
+	TableScan scan;
 
 	scan_by_job(&scan, job);
 	scan_between(&scan, first, last, ForwardScanDirection);
@@ -245,7 +234,7 @@ task_visit(const Job *job, TaskState state, TaskVisitor visitor, void *arg)
 		AllocSetContextCreate(CurrentMemoryContext, "pg_fanout visit",
 							  ALLOCSET_DEFAULT_SIZES);
 	bool more = true;
-	Scan scan;
+	TableScan scan;
 
 	scan_by_state(&scan, job, state);
 	while (more && scan_next(&scan, NULL))
@@ -265,7 +254,7 @@ task_visit(const Job *job, TaskState state, TaskVisitor visitor, void *arg)
 bool
 task_first(const Job *job, TaskState state, Task *task)
 {
-	Scan scan;
+	TableScan scan;
 
 	scan_by_state(&scan, job, state);
 	return scan_first(&scan, task);
@@ -274,7 +263,7 @@ task_first(const Job *job, TaskState state, Task *task)
 int64
 task_count(const Job *job, TaskState state)
 {
-	Scan scan;
+	TableScan scan;
 
 	scan_by_state(&scan, job, state);
 	return scan_count(&scan);
@@ -283,14 +272,14 @@ task_count(const Job *job, TaskState state)
 int64
 task_count_all(const Job *job)
 {
-	Scan scan;
+	TableScan scan;
 
 	scan_by_job(&scan, job);
 	return scan_count(&scan);
 }
 
 static void
-scan_by_chain(Scan *scan, const Job *job, const Task *task)
+scan_by_chain(TableScan *scan, const Job *job, const Task *task)
 {
 	scan_by_job(scan, job);
 	scan_where_id(scan, FIELD(chain), task->chain);
@@ -301,7 +290,7 @@ bool
 task_find_before(const Job *job, const Task *task, int64 floor, Task *found)
 {
 	bool exists;
-	Scan scan;
+	TableScan scan;
 
 	scan_by_chain(&scan, job, task);
 	scan_between(&scan, floor, task->id - 1, BackwardScanDirection);
@@ -317,7 +306,7 @@ int64
 task_id_after(const Job *job, const Task *task)
 {
 	int64 id = 0;
-	Scan scan;
+	TableScan scan;
 
 	scan_by_chain(&scan, job, task);
 	scan_between(&scan, task->id + 1, PG_INT64_MAX, ForwardScanDirection);
@@ -334,7 +323,7 @@ task_count_held(const Job *job, const Task *task)
 {
 	int64 count = 0;
 	char state = TASK_READY;
-	Scan scan;
+	TableScan scan;
 
 	scan_by_chain(&scan, job, task);
 	scan_between(&scan, task->id + 1, PG_INT64_MAX, ForwardScanDirection);
@@ -374,7 +363,7 @@ task_is_pinned(const Job *job, const Task *task)
 
 /* A twin that no worker has, and that none can take until we commit; or 0. */
 static int64
-task_pin_twin(Scan *scan, TaskTest is_twin, void *arg)
+task_pin_twin(TableScan *scan, TaskTest is_twin, void *arg)
 {
 	int64 id = 0;
 	Task other;
@@ -395,7 +384,7 @@ task_insert_unique(const Job *job, Task *task, TaskTest is_twin, void *arg)
 {
 	Oid hash = (Oid) (task->token ^ job->id);
 	int64 id;
-	Scan scan;
+	TableScan scan;
 
 	scan_by_job(&scan, job);
 	scan_where_id(&scan, FIELD(token), task->token);
@@ -408,4 +397,14 @@ task_insert_unique(const Job *job, Task *task, TaskTest is_twin, void *arg)
 	}
 	scan_unreserve(&scan, hash);
 	return id;
+}
+
+/* All of the job's Tasks, by id. */
+List *
+task_list(const Job *job)
+{
+	TableScan scan;
+
+	scan_by_job(&scan, job);
+	return scan_list(&scan, sizeof(Task), INT_MAX);
 }

@@ -37,6 +37,7 @@ typedef struct Task
 	int32 crashes;
 	int32 blockers;
 	int32 flags;
+	int32 shape;
 	TimestampTz due;
 	int64 chain;
 	int64 token;
@@ -98,6 +99,7 @@ extern void task_visit(const Job *job, TaskState state, TaskVisitor visitor,
 extern bool task_first(const Job *job, TaskState state, Task *task);
 extern int64 task_count(const Job *job, TaskState state);
 extern int64 task_count_all(const Job *job);
+extern List *task_list(const Job *job);
 
 /* The other tasks of a task's chain */
 extern bool task_find_before(const Job *job, const Task *task, int64 floor,

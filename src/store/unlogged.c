@@ -10,57 +10,57 @@
 #include "store/table.h"
 #include "store/unlogged.h"
 
-typedef struct Mark
+typedef struct Row
 {
 	ItemPointerData tid;
 	int64 job;
-} Mark;
+} Row;
 
-static const Column columns[] = {REQUIRED(INT64, Mark, job)};
+static const Column columns[] = {REQUIRED(INT64, Row, job)};
 
 static Table uses = TABLE("unlogged_use", columns);
 static Table canaries = TABLE("unlogged_canary", columns);
 
-static Scan *
-scan_marks(Scan *scan, Table *table, int64 job)
+static TableScan *
+scan_rows(TableScan *scan, Table *table, int64 job)
 {
 	scan_begin(scan, table, ForwardScanDirection);
-	scan_where_id(scan, offsetof(Mark, job), job);
+	scan_where_id(scan, offsetof(Row, job), job);
 	return scan;
 }
 
 static bool
-is_marked(Table *table, int64 job)
+has_row(Table *table, int64 job)
 {
-	Scan scan;
+	TableScan scan;
 
-	return scan_first(scan_marks(&scan, table, job), NULL);
+	return scan_first(scan_rows(&scan, table, job), NULL);
 }
 
 void
 unlogged_record_use(int64 job)
 {
-	Mark mark = {.job = job};
+	Row row = {.job = job};
 
-	if (is_marked(&uses, job))
+	if (has_row(&uses, job))
 		return;
-	table_add(&uses, &mark);
-	table_add(&canaries, &mark);
+	table_add(&uses, &row);
+	table_add(&canaries, &row);
 }
 
 bool
 unlogged_was_lost(int64 job)
 {
 	/* Asked again, in case both were forgotten between the two looks. */
-	return is_marked(&uses, job) && !is_marked(&canaries, job) &&
-		   is_marked(&uses, job);
+	return has_row(&uses, job) && !has_row(&canaries, job) &&
+		   has_row(&uses, job);
 }
 
 void
 unlogged_forget(int64 job)
 {
-	Scan scan;
+	TableScan scan;
 
-	if (scan_remove(scan_marks(&scan, &uses, job), PG_INT64_MAX) > 0)
-		scan_remove(scan_marks(&scan, &canaries, job), PG_INT64_MAX);
+	if (scan_remove(scan_rows(&scan, &uses, job), PG_INT64_MAX) > 0)
+		scan_remove(scan_rows(&scan, &canaries, job), PG_INT64_MAX);
 }

@@ -11,10 +11,12 @@
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
 
+#include "engine/arg.h"
 #include "engine/check.h"
 #include "engine/configure.h"
 #include "engine/engine.h"
 #include "kinds/flow/flow.h"
+#include "remote/server.h"
 
 Flow *
 flow_require(Flow *flow, const char *name)
@@ -79,7 +81,12 @@ fanout_add_step(PG_FUNCTION_ARGS)
 	step.after = arg_list(fcinfo, 3, "after");
 	step.atomic = DatumGetBool(arg_required(fcinfo, 4, "atomic"));
 	step.run_if = arg_run_if(fcinfo, 7);
-	check_text(step.statement, step.atomic);
+	if (!PG_ARGISNULL(8))
+	{
+		step.server = NameStr(*PG_GETARG_NAME(8));
+		server_require(step.server);
+	}
+	check_text(step.statement, step.atomic, step.server);
 
 	configure_set(&settings, "retries", fcinfo->args[5]);
 	configure_set(&settings, "timeout", fcinfo->args[6]);

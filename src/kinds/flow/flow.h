@@ -47,6 +47,7 @@ step_awaits_parents(const Task *task)
 extern Flow *flow_require(Flow *flow, const char *name);
 
 /* run.c */
+extern void job_take_step(Job *job, const Step *step);
 extern void step_count_parent(Task *task, char parent_state);
 extern void step_decide(const Job *job, const Step *step, Task *task);
 extern void step_release_followers(const Job *job, const Task *task);

@@ -8,10 +8,11 @@
  */
 #include "postgres.h"
 
+#include "utils/timestamp.h"
+
+#include "engine/activity.h"
 #include "engine/arguments.h"
-#include "engine/engine.h"
 #include "engine/lifecycle.h"
-#include "engine/progress.h"
 #include "kinds/flow/flow.h"
 #include "store/history.h"
 
@@ -142,11 +143,12 @@ member_refresh(Job *job, const Flow *flow, Member *member)
 	if (!current)
 		return false;
 	step->statement = current->statement;
+	step->server = current->server;
 	step->atomic = current->atomic;
 	step->retries = current->retries;
 	step->timeout = current->timeout;
 	step_save(step);
-	job->atomic &= step->atomic;
+	job_take_step(job, step);
 	return differs;
 }
 
@@ -157,7 +159,8 @@ member_reset(const Job *job, const Member *member)
 	Task task = {.job = job->id,
 				 .id = member->task.id,
 				 .state = TASK_BLOCKED,
-				 .label = member->step->name};
+				 .label = member->step->name,
+				 .token = member->step->server ? GetCurrentTimestamp() : 0};
 	Task old;
 
 	if (task_lock(job, task.id, &old))
@@ -180,7 +183,7 @@ flow_revise(Job *job, int64 only, ArrayType *named)
 	Member *members;
 	Bitmapset *revoked = NULL;
 
-	if (named && (job_is_unfinished(job) || !progress_is_quiet(job)))
+	if (named && (job_is_unfinished(job) || !activity_is_quiet(job)))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("cannot run steps of job " INT64_FORMAT
 					   " again before it has ended",

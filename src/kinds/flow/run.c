@@ -10,8 +10,10 @@
 
 #include "catalog/pg_type.h"
 #include "lib/pairingheap.h"
+#include "miscadmin.h"
 #include "utils/fmgrprotos.h"
 
+#include "engine/away.h"
 #include "engine/lifecycle.h"
 #include "engine/statement.h"
 #include "engine/wakeup.h"
@@ -54,8 +56,27 @@ params_load(const Job *job)
 static int64
 step_run(const Job *job, Task *task, const Policy *policy)
 {
-	return statement_run(step_find_in_run(job->id, task->id)->statement,
-						 kind_cache(job, params_load), policy->atomic);
+	Step *step = step_find_in_run(job->id, task->id);
+
+	if (step->server)
+		return away_run(job, task,
+						&(Call){.server = step->server,
+								.text = step->statement,
+								.atomic = policy->atomic,
+								.nparams = 1,
+								.types = (Oid[]){JSONBOID},
+								.values = (char *[]){job_spec(job, "params")}});
+	return statement_run(step->statement, kind_cache(job, params_load),
+						 policy->atomic);
+}
+
+/* What a run must know of each of its steps. */
+void
+job_take_step(Job *job, const Step *step)
+{
+	job->atomic &= step->atomic;
+	if (step->server)
+		away_enlist(job);
 }
 
 void
@@ -152,6 +173,27 @@ step_conclude(const Job *job, Task *task)
 }
 
 static void
+flow_tidy(Job *job)
+{
+	List *servers = NIL;
+	ListCell *cell;
+
+	foreach (cell, job->database == MyDatabaseId ? step_list_run(job->id) : NIL)
+	{
+		Step *step = lfirst(cell);
+		Task task;
+
+		/* One that never ran may be for a server that is not there. */
+		if (step->server && step->atomic &&
+			!(task_find(job, step->task, &task) && task.state == TASK_SKIPPED &&
+			  !task.attempts && !task.token))
+			servers = strings_add(servers, step->server);
+	}
+	foreach (cell, servers)
+		away_clear(job, lfirst(cell));
+}
+
+static void
 flow_purge(Job *job)
 {
 	step_delete_run(job->id);
@@ -165,6 +207,7 @@ const Kind flow_kind = {
 	.conclude = step_conclude,
 	.revise = flow_revise,
 	.retried = flow_retried,
+	.tidy = flow_tidy,
 	.purge = flow_purge,
 	.prune = flow_delete_orphans,
 };

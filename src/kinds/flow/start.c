@@ -8,13 +8,16 @@
 #include "miscadmin.h"
 #include "utils/builtins.h"
 
+#include "engine/arg.h"
 #include "engine/arguments.h"
-#include "engine/engine.h"
 #include "engine/submit.h"
 #include "engine/wakeup.h"
 #include "kinds/flow/flow.h"
 #include "kinds/kinds.h"
 #include "store/store.h"
+
+/* Starting and resuming a run hold all its steps in memory. */
+#define MAX_STEPS 100000
 
 typedef struct Vertex
 {
@@ -121,6 +124,11 @@ graph_order(const char *flow)
 
 	/* A flow that is dropped meanwhile must not pass for an empty one. */
 	store_at_one_moment(graph_read, &graph);
+	if (graph.count > MAX_STEPS)
+		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+				errmsg("flow \"%s\" has more than %d steps", flow, MAX_STEPS),
+				errhint("Let a step call fanout.for_each, or start another "
+						"flow."));
 	for (int i = 0; i < graph.count; i++)
 	{
 		graph_link(&graph, &graph.vertices[i]);
@@ -197,7 +205,7 @@ fanout_start(PG_FUNCTION_ARGS)
 	job->tasks = list_length(order);
 	job_set_spec(job, "params", params);
 	foreach (cell, order)
-		job->atomic &= ((Vertex *) lfirst(cell))->step->atomic;
+		job_take_step(job, ((Vertex *) lfirst(cell))->step);
 	footprint_add(&submission->footprint, name, NIL);
 	footprint_add(&submission->footprint, params, NIL);
 

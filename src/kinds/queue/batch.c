@@ -12,6 +12,7 @@
 #include "executor/executor.h"
 #include "utils/memutils.h"
 
+#include "compat.h"
 #include "kinds/kinds.h"
 #include "kinds/queue/queue.h"
 
@@ -68,7 +69,7 @@ batch_is_worthwhile(const Job *job, const Task *task)
 
 /* The job must last until the transaction ends. */
 void
-batch_insert(const Job *job, Task *task)
+queue_insert(const Job *job, Task *task)
 {
 	Task *copy;
 
@@ -101,10 +102,10 @@ batch_insert(const Job *job, Task *task)
 }
 
 static void
-batch_on_run(QueryDesc *query, ScanDirection direction, uint64 count, bool once)
+batch_on_run(QueryDesc *query, RUN_PARAMETERS)
 {
-	(next_run_hook ? next_run_hook : standard_ExecutorRun)(query, direction,
-														   count, once);
+	(next_run_hook ? next_run_hook : standard_ExecutorRun)(query,
+														   RUN_ARGUMENTS);
 	batch_flush();
 }
 
@@ -140,7 +141,7 @@ queue_init(void)
 
 /* Before the queue is closed or dropped, by the very statement that fills it. */
 void
-batch_require_stored(void)
+queue_require_stored(void)
 {
 	batch_flush();
 	if (batch)

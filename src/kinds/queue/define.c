@@ -12,6 +12,7 @@
 #include "utils/builtins.h"
 
 #include "compat.h"
+#include "engine/arg.h"
 #include "engine/engine.h"
 #include "engine/lifecycle.h"
 #include "engine/progress.h"
@@ -89,7 +90,8 @@ queue_place(Job *job, const char *tablespace)
 	Oid oid = get_tablespace_oid(tablespace, false);
 
 	if (oid != MyDatabaseTableSpace &&
-		!tablespace_permits(oid, GetUserId(), ACL_CREATE))
+		object_aclcheck(TableSpaceRelationId, oid, GetUserId(), ACL_CREATE) !=
+			ACLCHECK_OK)
 		aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_TABLESPACE, tablespace);
 	job_set_spec(job, "tablespace", tablespace);
 	task_create_table(job, tablespace);
@@ -193,7 +195,7 @@ fanout_close(PG_FUNCTION_ARGS)
 	if (!job_is_open(job))
 		PG_RETURN_VOID();
 
-	batch_require_stored();
+	queue_require_stored();
 	queue_lock(job, ExclusiveLock);
 	job->tasks = progress_read(job).tasks;
 	lifecycle_save(job);
@@ -220,7 +222,7 @@ queue_resume(Job *job)
 void
 queue_drop(Job *job)
 {
-	batch_require_stored();
+	queue_require_stored();
 	job_invalidate();
 	if (job->own_table)
 		task_drop_table(job, false);

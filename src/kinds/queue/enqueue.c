@@ -9,6 +9,7 @@
 #include "utils/lsyscache.h"
 #include "utils/timestamp.h"
 
+#include "engine/arg.h"
 #include "engine/engine.h"
 #include "engine/wakeup.h"
 #include "kinds/queue/queue.h"
@@ -96,6 +97,7 @@ request_insert(Request *request)
 
 	task->job = queue->job->id;
 	task->args = arguments_pack(queue->codec, request->values, request->nulls);
+	task->shape = arguments_shape(queue->job);
 	if (queue->order_by)
 		task->chain = key_hash(queue->order_by, request->values, task->args);
 	if (queue->unique_by)
@@ -104,7 +106,7 @@ request_insert(Request *request)
 		return task_insert_unique(queue->job, task, request_is_twin, request);
 	}
 	task->id = task_next_id();
-	batch_insert(queue->job, task);
+	queue_insert(queue->job, task);
 	return task->id;
 }
 

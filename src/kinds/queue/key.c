@@ -13,6 +13,7 @@
 #include "utils/lsyscache.h"
 #include "utils/typcache.h"
 
+#include "engine/strings.h"
 #include "kinds/queue/queue.h"
 
 typedef struct Part
@@ -108,7 +109,7 @@ key_equal(Key *key, Codec *codec, ArrayType *a, ArrayType *b)
 		const char *text_a = texts_a[part->index];
 		const char *text_b = texts_b[part->index];
 
-		if (text_a && text_b ? strcmp(text_a, text_b) == 0 : text_a == text_b)
+		if (string_equal(text_a, text_b))
 			continue;
 		if (!text_a || !text_b || !part->type ||
 			!DatumGetBool(FunctionCall2Coll(

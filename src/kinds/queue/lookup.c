@@ -11,7 +11,6 @@
 #include "utils/memutils.h"
 #include "utils/syscache.h"
 
-#include "engine/engine.h"
 #include "kinds/kinds.h"
 #include "kinds/queue/queue.h"
 
@@ -124,13 +123,12 @@ cache_add(const char *name)
 
 	cache_store = job_store();
 	job = queue_find(name, true);
-	*queue =
-		(Queue){pstrdup(name),
-				GetUserId(),
-				job,
-				arguments_codec(job_param_types(job), job_count_params(job)),
-				key_describe(job, "order_by"),
-				key_describe(job, "unique_by")};
+	*queue = (Queue){pstrdup(name),
+					 GetUserId(),
+					 job,
+					 arguments_codec(job),
+					 key_describe(job, "order_by"),
+					 key_describe(job, "unique_by")};
 
 	MemoryContextSwitchTo(cache_context);
 	cache = lappend(cache, queue);

@@ -48,8 +48,8 @@ extern void queue_lock(const Job *job, LOCKMODE mode);
 extern const Queue *queue_open(const char *name);
 
 /* batch.c */
-extern void batch_insert(const Job *job, Task *task);
-extern void batch_require_stored(void);
+extern void queue_insert(const Job *job, Task *task);
+extern void queue_require_stored(void);
 
 /* coerce.c */
 extern Datum coerce_argument(FmgrInfo *caller, Datum value, bool *null,

@@ -151,9 +151,11 @@ static int64
 request_run(const Job *job, Task *task, const Policy *policy)
 {
 	char **callbacks = callbacks_of(job)->statements;
-	ParamListInfo params = arguments_of(job, task);
+	ParamListInfo params;
 	int64 rows;
 
+	arguments_require_fit(job, task);
+	params = arguments_of(job, task);
 	if (task->phase != PHASE_REQUEST)
 	{
 		if (task->phase == PHASE_ON_ERROR)

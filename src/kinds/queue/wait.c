@@ -8,8 +8,8 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
-#include "engine/lifecycle.h"
-#include "engine/progress.h"
+#include "engine/activity.h"
+#include "engine/blame.h"
 #include "kinds/queue/queue.h"
 
 /* One look at the queue. */
@@ -154,7 +154,7 @@ look_report(Look *look)
 		first.state == TASK_FAILED)
 	{
 		report_remember(job, look->wait->horizon);
-		*failure = lifecycle_blame(job, &first, look->unreported);
+		*failure = blame_task(job, &first, look->unreported);
 	}
 	else if (look->held_by)
 		*failure = (Failure){
@@ -183,10 +183,10 @@ queue_wait(const Job *job, KindWait *wait)
 	if (wait->horizon == 0)
 		wait->horizon = task_last_id();
 
-	if (!progress_is_through(job, wait->horizon, &since))
+	if (!activity_is_through(job, wait->horizon, &since))
 		return false;
 	store_at_one_moment(look_at_tables, &look);
-	if (look.unfinished || !progress_is_through(job, wait->horizon, &since))
+	if (look.unfinished || !activity_is_through(job, wait->horizon, &since))
 		return false;
 
 	if (wait->will_raise)

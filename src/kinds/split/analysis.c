@@ -10,11 +10,12 @@
 
 #include "catalog/pg_class.h"
 
+#include "compat.h"
+#include "engine/site.h"
 #include "kinds/split/analysis.h"
-#include "kinds/split/site.h"
-#include "kinds/split/syntax.h"
+#include "ranges/syntax.h"
 
-/* A statement inside WITH runs once, unless the ranges are its own. */
+/* A statement inside WITH runs once, unless the ranges are its own.  A MERGE's never are. */
 static Refusal *
 check_side_writes(const Analysis *analysis)
 {
@@ -25,7 +26,7 @@ check_side_writes(const Analysis *analysis)
 		Reference *target = lfirst(cell);
 
 		if (target->writer != analysis->survey->statement &&
-			target != analysis->path->table)
+			(target != analysis->path->table || IsA(target->writer, MergeStmt)))
 			return refuse(
 				"Run that part as a statement of its own.",
 				"the WITH query that writes to %s would run again for each range",
@@ -149,6 +150,7 @@ check_policies(const Analysis *analysis)
 		if (is_column_of_table(analysis, lfirst(cell)))
 			return NULL;
 	if (!site_catalog(
+			current_site,
 			"SELECT FROM pg_policy WHERE polrelid = %u AND polcmd <> '*'",
 			secured->oid))
 		return NULL;
@@ -181,21 +183,30 @@ check_choice(Analysis *analysis)
 	return refusal;
 }
 
-void
-refuse_unknown_key(const Rel *rel, const char *key)
+/* An INSERT changes none of the rows that it reads, so those need no key. */
+static Refusal *
+choose_blocks(Analysis *analysis, const Rel *relation, Refusal *keyless)
 {
-	ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
-			errmsg("key \"%s\" names a column that %s does not have", key,
-				   rel->name));
-}
+	Refusal *first = NULL;
+	ListCell *cell;
 
-Refusal *
-refuse_keyless(const Rel *rel)
-{
-	return refuse(
-		"Pass any column as \"key\", best one with an index.  It may have NULLs and repeats.",
-		"%s has no primary key, and no unique index on columns that are NOT NULL",
-		rel->name);
+	if (!IsA(analysis->survey->statement, InsertStmt) ||
+		list_length(analysis->survey->writes) > 1)
+		return keyless;
+	foreach (cell, paths_find(analysis->survey))
+	{
+		const Rel *rel = ((Path *) lfirst(cell))->table->rel;
+		Refusal *refusal;
+
+		analysis->path = lfirst(cell);
+		if ((relation && relation->oid != rel->oid) ||
+			!(analysis->key = key_of_blocks(rel)))
+			continue;
+		if ((refusal = check_choice(analysis)) == NULL)
+			return NULL;
+		first = first ? first : refusal;
+	}
+	return first ? first : keyless;
 }
 
 static Refusal *
@@ -206,7 +217,7 @@ choose(Analysis *analysis, const Rel *relation, const char *key)
 	ListCell *path;
 	ListCell *cell;
 
-	foreach (path, trace_paths(analysis->survey))
+	foreach (path, paths_find(analysis->survey))
 	{
 		const Rel *rel = ((Path *) lfirst(path))->table->rel;
 
@@ -227,6 +238,7 @@ choose(Analysis *analysis, const Rel *relation, const char *key)
 
 	if (first)
 		return first;
+
 	if (!likeliest && relation)
 		return refuse(
 			"An UPDATE or DELETE is split by its target, anything else by a table in its FROM or USING.",
@@ -237,7 +249,20 @@ choose(Analysis *analysis, const Rel *relation, const char *key)
 			"its rows do not come from a table");
 	if (key)
 		refuse_unknown_key(likeliest, key);
-	return refuse_keyless(likeliest);
+	return choose_blocks(analysis, relation, refuse_keyless(likeliest));
+}
+
+static bool
+merges_unmatched_targets(const Node *statement)
+{
+	ListCell *cell;
+
+	foreach (cell, IsA(statement, MergeStmt)
+					   ? ((MergeStmt *) statement)->mergeWhenClauses
+					   : NIL)
+		if (is_not_matched_by_source(lfirst_node(MergeWhenClause, cell)))
+			return true;
+	return false;
 }
 
 /* "relation" and "key" may be NULL. */
@@ -253,6 +278,10 @@ analyze(Analysis *analysis, const Rel *relation, const char *key)
 					  "it is not an UPDATE, DELETE, MERGE or INSERT");
 	if (clauses.where && IsA(clauses.where, CurrentOfExpr))
 		return refuse(NULL, "it has WHERE CURRENT OF");
+	if (merges_unmatched_targets(statement))
+		return refuse(
+			"Split an UPDATE or DELETE with NOT EXISTS for those rows, and the MERGE without that clause.",
+			"its WHEN NOT MATCHED BY SOURCE would take in the rows of all other ranges");
 
 	analysis->survey = survey_statement(statement);
 	refusal = check_effects(analysis);

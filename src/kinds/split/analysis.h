@@ -29,8 +29,6 @@ typedef struct Analysis
 /* analysis.c */
 extern Refusal *analyze(Analysis *analysis, const Rel *relation,
 						const char *key);
-extern void refuse_unknown_key(const Rel *rel, const char *key);
-extern Refusal *refuse_keyless(const Rel *rel);
 
 /* effects.c */
 extern Refusal *check_effects(Analysis *analysis);

@@ -9,9 +9,9 @@
 
 #include "utils/builtins.h"
 
+#include "engine/site.h"
 #include "kinds/split/analysis.h"
-#include "kinds/split/site.h"
-#include "kinds/split/syntax.h"
+#include "ranges/syntax.h"
 
 #define HINT_MATCH                                                                \
 	"Pass as \"key\" the source column that the rows are matched by.  If no two " \
@@ -165,9 +165,13 @@ arbiter_is_idle(const Analysis *analysis, const Rel *target, List *arbiter)
 {
 	InsertStmt *insert = castNode(InsertStmt, analysis->survey->statement);
 
-	return list_length(arbiter) == 1 && insert->cols &&
-		   rel_attribute(target, linitial(arbiter))->draws_number &&
-		   !strings_contain(assigned_columns(insert->cols), linitial(arbiter));
+	/* The parser lets a system column or a whole row pass. */
+	const Attribute *column = list_length(arbiter) == 1
+								  ? rel_attribute(target, linitial(arbiter))
+								  : NULL;
+
+	return column && column->draws_number && insert->cols &&
+		   !strings_contain(assigned_columns(insert->cols), column->name);
 }
 
 static Refusal *
@@ -301,9 +305,10 @@ shifts_onto_others(const Rel *rel, const ResTarget *target)
 		return false;
 	if (!is_integer(column) || !attribute_leads_index(rel, column))
 		return true;
-	return is_true(((char **) linitial(
-		site_catalog("SELECT max(%s)::numeric - min(%s) >= abs(%d) FROM %s",
-					 name, name, intVal(&step->val), rel->name)))[0]);
+	return is_true(first_row(
+		site_catalog(current_site,
+					 "SELECT max(%s)::numeric - min(%s) >= abs(%d) FROM %s",
+					 name, name, intVal(&step->val), rel->name))[0]);
 }
 
 /* Then rows that could collide are in one range. */

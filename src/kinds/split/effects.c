@@ -9,9 +9,9 @@
 #include "nodes/parsenodes.h"
 #include "utils/builtins.h"
 
+#include "engine/site.h"
 #include "kinds/split/analysis.h"
-#include "kinds/split/site.h"
-#include "kinds/split/syntax.h"
+#include "ranges/syntax.h"
 
 /* One table's part in a statement. */
 typedef struct Write
@@ -123,6 +123,7 @@ static Refusal *
 check_once_only(const Rel *rel, const Write *write)
 {
 	List *rows = site_catalog(
+		current_site,
 		"SELECT 'trigger', tgname FROM pg_trigger t "
 		"WHERE tgrelid = ANY (%s) AND tgenabled IN ('O', 'A') AND tgtype & %d <> 0"
 		"  AND (tgtype & %d = 0 AND tgrelid = %u OR tgoldtable IS NOT NULL OR tgnewtable IS NOT NULL)"
@@ -185,17 +186,18 @@ static Refusal *
 check_foreign_keys(Analysis *analysis, const Write *write, List *above)
 {
 	Refusal *refusal = NULL;
+	List *rows;
 	ListCell *cell;
 
 	/* The copies that partitions have are told apart only by their own side. */
-	foreach (
-		cell,
-		site_catalog(
-			"SELECT DISTINCT ON (conrelid, conkey) conname, conrelid::regclass, confdeltype, confupdtype,"
-			"  ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = conrelid AND attnum = ANY (conkey)),"
-			"  ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = confrelid AND attnum = ANY (confkey)), conrelid AS child "
-			"FROM pg_constraint WHERE contype = 'f' AND confrelid = ANY (%s) ORDER BY conrelid, conkey, oid",
-			rel_table(write->rel)->family_sql))
+	rows = site_catalog(
+		current_site,
+		"SELECT DISTINCT ON (conrelid, conkey) conname, conrelid::regclass, confdeltype, confupdtype,"
+		"  ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = conrelid AND attnum = ANY (conkey)),"
+		"  ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = confrelid AND attnum = ANY (confkey)), conrelid AS child "
+		"FROM pg_constraint WHERE contype = 'f' AND confrelid = ANY (%s) ORDER BY conrelid, conkey, oid",
+		rel_table(write->rel)->family_sql);
+	foreach (cell, rows)
 		if (!refusal)
 			refusal = check_foreign_key(analysis, write, lfirst(cell), above);
 	return refusal;

@@ -11,8 +11,8 @@
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 
-#include "kinds/split/syntax.h"
 #include "kinds/split/trace.h"
+#include "ranges/syntax.h"
 
 typedef struct Search
 {
@@ -226,7 +226,7 @@ compare_paths(const ListCell *a, const ListCell *b)
 }
 
 List *
-trace_paths(const Survey *survey)
+paths_find(const Survey *survey)
 {
 	List *paths = NIL;
 

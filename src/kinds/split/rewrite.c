@@ -12,8 +12,7 @@
 
 #include "engine/tokens.h"
 #include "kinds/split/rewrite.h"
-#include "kinds/split/site.h"
-#include "kinds/split/syntax.h"
+#include "ranges/syntax.h"
 
 /* Edits are made from left to right. */
 typedef struct Splice
@@ -93,7 +92,10 @@ splice_key(Splice *splice)
 	List *names = NIL;
 
 	for (int key = 0; key < recipe_width(splice->recipe); key++)
-		names = lappend(names, scope_key_name(&analysis->trace.bottom, key));
+		names =
+			lappend(names, analysis->key->blocks
+							   ? "ctid"
+							   : scope_key_name(&analysis->trace.bottom, key));
 	splice_hole(splice, qualify(splice, analysis->path->table->name, names));
 }
 
@@ -189,11 +191,7 @@ splice_twins(Splice *splice, const Scope *scope)
 static const Token *
 token_of(const Splice *splice, const RangeVar *name)
 {
-	const Token *token = splice->tokens;
-
-	while (token->offset < name->location)
-		token++;
-	return token;
+	return token_at(splice->tokens, name->location);
 }
 
 /* The first token of ONLY (name), ONLY name or name. */
@@ -210,11 +208,7 @@ name_start(const Token *name)
 static const Token *
 name_end(const Token *name)
 {
-	const Token *token = name + 1;
-
-	while (token->symbol == '.')
-		token += 2;
-	return token + (token->symbol == '*' || name_start(name) == name - 2);
+	return token_after_table(name) + (name_start(name) == name - 2);
 }
 
 /* The depth of a SELECT's clauses: its tables may be inside parentheses. */
@@ -342,6 +336,19 @@ splice_merge_on(Splice *splice, const MergeStmt *merge)
 	appendStringInfoChar(&splice->piece, ' ');
 }
 
+/* The first token of the list, after RETURNING and any WITH (OLD AS ...). */
+static const Token *
+returning_start(const Token *returning)
+{
+	const Token *token = returning + 1;
+
+	if (!token_is(token, "with"))
+		return token;
+	while (token->symbol != ')')
+		token++;
+	return token + 1;
+}
+
 /* RETURNING ours, theirs */
 static void
 splice_guard(Splice *splice)
@@ -357,7 +364,7 @@ splice_guard(Splice *splice)
 			token_is(&token[-1], "as")))
 		token++;
 
-	splice_at(splice, clauses.outputs ? &token[1] : token,
+	splice_at(splice, clauses.outputs ? returning_start(token) : token,
 			  clauses.outputs ? " " : " RETURNING ");
 	splice_hole(splice, qualify(splice, clauses.target, analysis->guarded));
 	appendStringInfoString(&splice->piece, clauses.outputs ? ", " : "");

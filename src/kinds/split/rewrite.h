@@ -6,7 +6,7 @@
 #define FANOUT_SPLIT_REWRITE_H
 
 #include "kinds/split/analysis.h"
-#include "kinds/split/recipe.h"
+#include "ranges/recipe.h"
 
 extern void rewrite(const Analysis *analysis, Recipe *recipe);
 

@@ -7,9 +7,10 @@
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 
-#include "kinds/split/site.h"
+#include "compat.h"
 #include "kinds/split/survey.h"
-#include "kinds/split/syntax.h"
+#include "ranges/calls.h"
+#include "ranges/syntax.h"
 
 typedef struct Walk
 {
@@ -22,21 +23,6 @@ typedef struct Walk
 } Walk;
 
 static bool walk_node(Node *node, Walk *walk);
-
-Refusal *
-refuse(const char *hint, const char *format, ...)
-{
-	Refusal *refusal = palloc(sizeof(Refusal));
-	char cause[1000];
-	va_list arguments;
-
-	/* Names are short, so this is never cut. */
-	va_start(arguments, format);
-	vsnprintf(cause, sizeof(cause), format, arguments);
-	va_end(arguments);
-	*refusal = (Refusal){pstrdup(cause), hint};
-	return refusal;
-}
 
 static void
 walk_mark_unstable(Walk *walk, char *why)
@@ -224,9 +210,20 @@ walk_sublink(SubLink *link, Walk *walk)
 	walk_node(link->subselect, &inner);
 }
 
+static SubLink *
+array_sublink(Node *query)
+{
+	SubLink *link = makeNode(SubLink);
+
+	link->subLinkType = ARRAY_SUBLINK;
+	link->subselect = query;
+	return link;
+}
+
 static void
 walk_note(Node *node, Walk *walk)
 {
+	WindowDef *over;
 	ListCell *cell;
 
 	foreach (cell, walk->parts)
@@ -235,7 +232,7 @@ walk_note(Node *node, Walk *walk)
 
 		if (IsA(node, ColumnRef))
 			part->uses = lappend(part->uses, node);
-		else if (IsA(node, FuncCall) && !((FuncCall *) node)->over)
+		else if (is_call(node, &over) && !over)
 			part->calls = lappend(part->calls, node);
 		else if (IsA(node, ResTarget) && ((ResTarget *) node)->name)
 			part->columns = lappend(part->columns, ((ResTarget *) node)->name);
@@ -246,6 +243,7 @@ static bool
 walk_node(Node *node, Walk *walk)
 {
 	Clauses clauses;
+	Alias *alias = NULL;
 
 	CHECK_FOR_INTERRUPTS();
 	if (!node || IsA(node, WithClause) || IsA(node, LockingClause))
@@ -260,6 +258,10 @@ walk_node(Node *node, Walk *walk)
 	}
 	else if (IsA(node, SubLink))
 		walk_sublink((SubLink *) node, walk);
+	else if (json_array_query(node))
+		walk_sublink(array_sublink(json_array_query(node)), walk);
+	else if (is_json_table(node, &alias))
+		walk_part(node, alias, walk);
 	else if (IsA(node, RangeSubselect))
 		walk_part(node, ((RangeSubselect *) node)->alias, walk);
 	else if (IsA(node, RangeFunction))
@@ -347,8 +349,7 @@ part_aggregates_outside(const Part *part)
 
 		if (columns &&
 			part_count_borrowed(part, columns) == list_length(columns) &&
-			(function_traits(lfirst_node(FuncCall, cell)->funcname, false) &
-			 FUNCTION_AGGREGATE))
+			call_is_aggregate(lfirst(cell)))
 			return true;
 	}
 	return false;

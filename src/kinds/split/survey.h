@@ -5,20 +5,7 @@
 #ifndef FANOUT_SPLIT_SURVEY_H
 #define FANOUT_SPLIT_SURVEY_H
 
-#include "kinds/split/catalog.h"
-
-/* Why a statement cannot be split.  A NULL pointer to one is no objection. */
-typedef struct Refusal
-{
-	char *cause;
-	const char *hint;
-} Refusal;
-
-#define HINT_RANGE_FORM                                                        \
-	"Write the statement for one range, with $1 and $2 as its first and last " \
-	"key."
-#define HINT_INDEPENDENT                                                       \
-	"If no range can affect another, say so with independent => true."
+#include "kinds/split/refusal.h"
 
 /* A name in FROM, or the target of a statement. */
 typedef struct Reference
@@ -51,8 +38,6 @@ typedef struct Survey
 	bool draws_number; /* it calls nextval */
 } Survey;
 
-extern Refusal *refuse(const char *hint, const char *format, ...)
-	pg_attribute_printf(2, 3);
 extern Survey *survey_statement(Node *statement);
 extern Reference *survey_reference(const Survey *survey, const RangeVar *name);
 extern bool survey_finds_aggregate(const Survey *survey, const Node *query);

@@ -18,13 +18,17 @@
 #include "utils/timestamp.h"
 
 #include "engine/arguments.h"
+#include "engine/away.h"
+#include "engine/continuity.h"
 #include "engine/statement.h"
 #include "engine/submit.h"
+#include "engine/transaction.h"
 #include "errcodes.h"
 #include "kinds/kinds.h"
-#include "kinds/split/bulk.h"
-#include "kinds/split/plan.h"
+#include "kinds/split/task.h"
 #include "kinds/split/watch.h"
+#include "ranges/bulk.h"
+#include "ranges/plan.h"
 
 /* A task's flags */
 #define RANGE_HALVE (1 << 0)  /* it timed out, or met locks */
@@ -42,6 +46,7 @@
 #define LONG_TARGET_SECONDS 0.7
 #define PATIENCE 4 /* times the target, until a range is halved */
 #define MAX_GROWTH 16
+#define OUTWEIGH 3 /* a task lasts so many times its fixed cost */
 
 /* Meanwhile, it keeps others from the rows that it has. */
 #define LOCK_TIMEOUT "500ms"
@@ -54,12 +59,37 @@ static struct
 	double target;
 	double last_rows;
 	double last_seconds;
+	double slowest_rows;
+	double slowest_seconds;
 } pace = {.growing = true, .target = TARGET_SECONDS};
 
+/*
+ * Were the target near what a task costs whatever its size, ranges would shrink and
+ * shrink.  A line through this task and the slowest one gives that cost.
+ */
 static void
-pace_learn(double rows, double seconds)
+pace_learn_fixed_cost(double rows, double seconds)
+{
+	if (seconds < pace.slowest_seconds)
+	{
+		double per_row;
+
+		if (seconds <= pace.target || rows > pace.slowest_rows / 2)
+			return;
+		per_row = (pace.slowest_seconds - seconds) / (pace.slowest_rows - rows);
+		pace.target = Max(pace.target, OUTWEIGH * (seconds - rows * per_row));
+	}
+	pace.slowest_rows = rows;
+	pace.slowest_seconds = seconds;
+}
+
+static void
+pace_learn(const Recipe *recipe, double rows, double seconds)
 {
 	double fit;
+
+	if (recipe->prefers_large)
+		pace_learn_fixed_cost(rows, seconds);
 
 	/* If fewer rows took as long, it is not the rows that take the time. */
 	if (seconds > pace.target && rows <= pace.last_rows / 2 &&
@@ -162,14 +192,15 @@ split_cut(const Job *job, Task *task, const Range *range)
 {
 	const Recipe *recipe = recipe_of(job);
 	int remedy = task->flags & (RANGE_HALVE | RANGE_NARROW);
+
+	/* Pieces are never joined again, so while the size may grow we take just one. */
+	bool unsettled = (pace.growing || recipe->prefers_large) &&
+					 recipe->chunk_rows == 0 && job->max_row_rate == 0;
 	List *pieces =
 		remedy ? cut_evenly(recipe, range,
 							remedy == RANGE_HALVE ? 2 : NARROWING_PIECES)
 			   : cut_to_size(recipe, range, wanted_rows(job, recipe),
-							 pace.growing && recipe->chunk_rows == 0 &&
-									 job->max_row_rate == 0
-								 ? 2
-								 : MAX_PIECES);
+							 unsettled ? 2 : MAX_PIECES);
 	int added = list_length(pieces) - 1;
 	Task *tasks = palloc0(added * sizeof(Task));
 
@@ -181,6 +212,8 @@ split_cut(const Job *job, Task *task, const Range *range)
 	}
 	submit_more(job, tasks, added);
 
+	/* A mark of the smaller range must not pass for one of the whole. */
+	task->token += job->server != NULL;
 	range_to_task(recipe, linitial(pieces), task);
 	task->flags |= RANGE_WAS_CUT | (added == 0 ? RANGE_SIZED : 0);
 	if (remedy && added == 0)
@@ -192,7 +225,7 @@ split_cut(const Job *job, Task *task, const Range *range)
 }
 
 /* Fixes now() and its kin, wherever they are called from, as a parallel worker does. */
-static void
+void
 adopt_time(TimestampTz time)
 {
 	ParallelWorkerNumber = 0;
@@ -200,32 +233,63 @@ adopt_time(TimestampTz time)
 	ParallelWorkerNumber = -1;
 }
 
+/* The hook that keeps a task on its index is not there, nor anything but a switch. */
 static int64
-run_between(const Job *job, const Range *range)
+run_there(const Job *job, const Task *task, const Range *range,
+		  const char *text, ArrayType *keys)
+{
+	const Recipe *recipe = recipe_of(job);
+	bool in_range = true;
+	Call call = {.server = job->server,
+				 .text = text,
+				 .atomic = true,
+				 .nparams = job_count_params(job),
+				 .types = job_param_types(job),
+				 .values = keys ? arguments_to_strings(keys) : NULL,
+				 .settings = list_make1("jit=off"),
+				 .all_true = recipe->guarded ? &in_range : NULL};
+	int64 rows;
+
+	if (can_be_cut(task, range))
+		call.settings = lappend(call.settings, "lock_timeout=" LOCK_TIMEOUT);
+	if (recipe->alone && recipe->indexed)
+		call.settings = lappend(call.settings, "enable_seqscan=off");
+	rows = away_run(job, task, &call);
+	if (!in_range)
+		watch_raise_moved_key();
+	return rows;
+}
+
+static int64
+run_between(const Job *job, const Task *task, const Range *range)
 {
 	const Recipe *recipe = recipe_of(job);
 	Bound first = range_probe(recipe, range, false, 0);
 	Bound last = first ? range_last_key(recipe, range) : NULL;
-	Task keys = {0};
+	ArrayType *keys;
+	int64 rows = 0;
 
+	/* An attempt that we did not hear the end of may have deleted them all. */
 	if (!last)
-		return 0;
-	keys.args = arguments_from_strings((const char *[]){first[0], last[0]}, 2);
-	return statement_run(job->statement, arguments_of(job, &keys), true);
+		return job->server && away_was_done(job, task, &rows) ? rows : 0;
+	keys = arguments_from_strings((const char *[]){first[0], last[0]}, 2);
+	if (job->server)
+		return run_there(job, task, range, recipe->text, keys);
+	return job_run_statement(job, task, job->statement, keys);
 }
 
-static int64
-run_rewritten(const Recipe *recipe, const Range *range)
+int64
+run_rewritten(const Recipe *recipe, const Range *range, Snapshot snapshot,
+			  bool *side_effects)
 {
 	int64 rows;
 
 	watch_statement(recipe);
 	if (recipe->written)
 		bulk_allow();
-	rows =
-		statement_run_into(range_statement(recipe, range), NULL, true,
-						   recipe->guarded ? watch_new_rows() : None_Receiver);
-	watch_end();
+	rows = statement_run_at(range_statement(recipe, range), snapshot,
+							recipe->guarded ? watch_new_rows() : None_Receiver);
+	*side_effects |= watch_end();
 	return rows;
 }
 
@@ -235,13 +299,24 @@ split_run(const Job *job, Task *task, const Policy *policy)
 	const Recipe *recipe = recipe_of(job);
 	Range *range = range_of_task(recipe, task);
 	TimestampTz start = GetCurrentTimestamp();
+	static Site site;
 	int64 rows;
 
+	site = (Site){.server = job->server, .session = job->session};
+	current_site = &site;
+
+	key_require_order(&site, recipe->order_test);
 	if (recipe->prefers_large)
 		pace.target = Max(pace.target, LONG_TARGET_SECONDS);
-	watch_begin(recipe);
+	if (!job->server)
+		watch_begin(recipe);
 	if (needs_cut(job, task, range))
 	{
+		/* The pieces of a range that is done, or whose cut is lost, would run twice. */
+		if (job->server && away_was_done(job, task, &rows))
+			return rows;
+		if (job->server)
+			transaction_make_durable();
 		split_cut(job, task, range);
 		return 0;
 	}
@@ -251,12 +326,17 @@ split_run(const Job *job, Task *task, const Policy *policy)
 	if (can_be_cut(task, range))
 		SetConfigOption("lock_timeout", LOCK_TIMEOUT, PGC_USERSET,
 						PGC_S_SESSION);
-	adopt_time(pg_strtoint64(recipe->time));
+	adopt_time(recipe->time);
 
-	rows =
-		recipe->pieces ? run_rewritten(recipe, range) : run_between(job, range);
+	if (!recipe->pieces)
+		rows = run_between(job, task, range);
+	else if (job->server)
+		rows =
+			run_there(job, task, range, range_statement(recipe, range), NULL);
+	else
+		rows = run_rewritten(recipe, range, NULL, &(bool){false});
 	if (can_be_cut(task, range))
-		pace_learn(Max(range->rows, 1),
+		pace_learn(recipe, Max(range->rows, 1),
 				   (double) (GetCurrentTimestamp() - start) / USECS_PER_SEC);
 	task->weight = (int64) range->rows;
 	return rows;
@@ -312,6 +392,23 @@ split_weigh_job(const Job *job)
 	return recipe_of(job)->table_rows;
 }
 
+/* The original may have cut ranges since, so its marks need not mean ours. */
+static void
+split_adopt(const Job *job)
+{
+	if (job->server && continuity_is_broken(job))
+		ereport(ERROR, errcode(ERRCODE_FANOUT_CANNOT_RESUME),
+				errmsg("cannot go on with job " INT64_FORMAT
+					   ": it has done more on server \"%s\" than this "
+					   "database knows of",
+					   job->id, job->server),
+				errdetail(
+					"This database was cloned, restored or promoted, and the "
+					"original went on with the job."),
+				errhint("Let the original finish, or drop the job and split a "
+						"statement that passes over the rows that are done."));
+}
+
 const Kind split_kind = {
 	.name = "split",
 	.once = true,
@@ -320,4 +417,6 @@ const Kind split_kind = {
 	.conclude = split_conclude,
 	.weigh = split_weigh,
 	.weigh_job = split_weigh_job,
+	.adopt = split_adopt,
+	.tidy = away_tidy,
 };

@@ -12,9 +12,9 @@
 #include "nodes/bitmapset.h"
 #include "parser/parse_target.h"
 
-#include "kinds/split/site.h"
-#include "kinds/split/syntax.h"
 #include "kinds/split/trace.h"
+#include "ranges/calls.h"
+#include "ranges/syntax.h"
 
 #define HINT_KEY                                                               \
 	"If each group has one value of some column of the table, pass that column as \"key\"."

@@ -5,8 +5,8 @@
 #ifndef FANOUT_SPLIT_TRACE_H
 #define FANOUT_SPLIT_TRACE_H
 
-#include "kinds/split/key.h"
 #include "kinds/split/survey.h"
+#include "ranges/key.h"
 
 /* One query on the way, and the item of its FROM that the rows come from. */
 typedef struct Level
@@ -60,11 +60,14 @@ typedef struct Trace
 	bool ordered;	/* some level has ORDER BY */
 } Trace;
 
-extern List *trace_paths(const Survey *survey);
+/* path.c */
+extern List *paths_find(const Survey *survey);
+extern bool path_includes(const Path *path, const Node *node);
+
+/* trace.c */
 extern Refusal *trace_key(const Path *path, const SplitKey *key, Trace *trace);
 extern int scope_key(const Scope *scope, const Node *expression);
 extern char *scope_key_name(const Scope *scope, int key);
 extern int outputs_key_at(const Outputs *outputs, int position);
-extern bool path_includes(const Path *path, const Node *node);
 
 #endif

@@ -11,9 +11,9 @@
 #include "catalog/pg_class.h"
 #include "catalog/pg_trigger.h"
 
+#include "engine/site.h"
 #include "engine/tokens.h"
 #include "kinds/split/analysis.h"
-#include "kinds/split/site.h"
 
 #define BEFORE_EACH_ROW (TRIGGER_TYPE_BEFORE | TRIGGER_TYPE_ROW)
 
@@ -90,6 +90,7 @@ check_key_triggers(Analysis *analysis, const Reference *target, List *columns)
 	if (table->kind == RELKIND_PARTITIONED_TABLE)
 		events |= TRIGGER_TYPE_INSERT;
 	triggers = site_catalog(
+		current_site,
 		"SELECT tgname, CASE WHEN lanname = 'plpgsql' THEN prosrc END "
 		"FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid JOIN pg_language l ON l.oid = prolang "
 		"WHERE tgrelid = ANY (%s) AND tgenabled <> 'D' AND tgtype & %d = %d AND tgtype & %d <> 0",

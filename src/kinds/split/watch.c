@@ -21,6 +21,7 @@
 #include "utils/memutils.h"
 #include "utils/varlena.h"
 
+#include "compat.h"
 #include "errcodes.h"
 #include "kinds/split/survey.h"
 #include "kinds/split/watch.h"
@@ -95,12 +96,12 @@ is_foreign_key_query(const QueryDesc *query)
 static void
 watch_on_start(QueryDesc *query, int flags)
 {
+	const PlannedStmt *plan = query->plannedstmt;
 	bool nested = query->sourceText != debug_query_string;
 	ListCell *cell;
 
-	foreach (cell, watch.written && !is_foreign_key_query(query)
-					   ? query->plannedstmt->rtable
-					   : NIL)
+	foreach (cell,
+			 watch.written && !is_foreign_key_query(query) ? plan->rtable : NIL)
 	{
 		RangeTblEntry *entry = lfirst(cell);
 
@@ -110,11 +111,11 @@ watch_on_start(QueryDesc *query, int flags)
 			continue;
 		if (nested)
 			watch_nested(query, entry->relid,
-						 (entry->requiredPerms & (ACL_INSERT | ACL_DELETE)) ||
-							 entry->updatedCols);
+						 list_member_int(plan->resultRelations,
+										 foreach_current_index(cell) + 1));
 
 		/* A function that was inlined is part of the statement's own plan. */
-		else if (entry->requiredPerms == ACL_SELECT &&
+		else if (entry_required_rights(plan, entry) == ACL_SELECT &&
 				 list_member_oid(watch.written, entry->relid))
 			watch.offence = entry->relid;
 	}
@@ -211,15 +212,20 @@ watch_statement(const Recipe *recipe)
 	watch.read = tables_named(recipe->read);
 }
 
+void
+watch_raise_moved_key(void)
+{
+	watch_raise("a trigger changes the key, so rows would move between ranges",
+				"Pass as \"key\" a column that the trigger leaves as it is.");
+}
+
 static bool
 rows_receive(TupleTableSlot *slot, DestReceiver *self)
 {
 	bool null;
 
 	if (!DatumGetBool(slot_getattr(slot, 1, &null)) || null)
-		watch_raise(
-			"a trigger changes the key, so rows would move between ranges",
-			"Pass as \"key\" a column that the trigger leaves as it is.");
+		watch_raise_moved_key();
 	return true;
 }
 
@@ -234,11 +240,16 @@ watch_new_rows(void)
 	return &receiver;
 }
 
-/* The code that offended may have caught the error. */
-void
+/*
+ * The code that offended may have caught the error.  Returns whether any has
+ * written to other tables.
+ */
+bool
 watch_end(void)
 {
 	AfterTriggerFireDeferred();
 	if (OidIsValid(watch.offence))
 		watch_raise_offence();
+	watch.written = NIL;
+	return watch.side_written != NIL;
 }

@@ -7,11 +7,12 @@
 
 #include "tcop/dest.h"
 
-#include "kinds/split/recipe.h"
+#include "ranges/recipe.h"
 
 extern void watch_begin(const Recipe *recipe);
 extern void watch_statement(const Recipe *recipe);
 extern DestReceiver *watch_new_rows(void);
-extern void watch_end(void);
+extern void watch_raise_moved_key(void);
+extern bool watch_end(void);
 
 #endif
