@@ -34,11 +34,13 @@ SET_ASIDE = "FO005"
 UNLOGGED_LOST = "FO006"
 
 _FIXTURE = Path(__file__).with_name("fixture.sql").read_text()
-_KILLED = re.compile(r"terminated by signal 9\b")
-_TROUBLE = re.compile(
+KILLED = re.compile(r"terminated by signal 9\b")
+TROUBLE = re.compile(
     r"PANIC:|TRAP:|terminated by (signal|exception)|"
     r"WARNING:.*(leak|reference|not closed|still active|non-empty SPI|"
     r"you don't own a lock|problem in alloc set|past chunk end)")
+_NO_ICU = re.compile(r'-x-icu" for encoding "UTF8" does not exist|'
+                     r"ICU is not supported in this build")
 _serial = itertools.count(1)
 
 
@@ -116,7 +118,12 @@ class Connection:
         self._threads.submit(self.raw.close).result(DEADLINE)
 
     def run(self, sql):
-        return self.raw.execute(sql)
+        try:
+            return self.raw.execute(sql)
+        except psycopg.Error as error:
+            if _NO_ICU.search(str(error)):
+                pytest.skip("this build of PostgreSQL has no ICU")
+            raise
 
     def rows(self, sql):
         return self.run(sql).fetchall()
@@ -235,6 +242,10 @@ class Gate:
     def open(self):
         self._connection.run("SELECT pg_advisory_unlock_all()")
 
+    def discard(self):
+        """Open it for good, even if its server has gone."""
+        self._connection.close()
+
 
 class Database(Connection):
     """A superuser's connection to a database, which owns all other ones."""
@@ -266,6 +277,28 @@ class Database(Connection):
     def gate(self, key=0):
         """Hold work() for one key or, by default, for all."""
         return Gate(self.connect(), key)
+
+    def halfway(self, start, gate):
+        """Start a job, and pause it after the task that meets the gate."""
+        job = start()
+        gate.reached()
+        self.call("pause", job)
+        gate.open()
+        self.until_job(job, "workers = 0")
+        assert self.job(job).succeeded and self.job(job).pending
+        return job
+
+    def stopped_early(self):
+        """A job that has failed, and the gate at which a task still is."""
+        slow, bad = self.gate(1), self.gate(2)
+        self.break_keys(2)
+        with self.transaction():
+            job = self.for_each(keys(2), WORK, workers=2)
+            self.call("configure", job, "max_failures", "0")
+        slow.reached()
+        bad.open()
+        self.until_job(job, "state = 'failed'")
+        return job, slow
 
     def foreign_server(self, name, **options):
         """Create a postgres_fdw server; by default it is this database."""
@@ -308,23 +341,35 @@ class Server:
         """A connection to the database postgres, for a `with` block."""
         return contextlib.closing(Connection(self.cluster.dsn()))
 
+    def version(self):
+        """PostgreSQL's major version."""
+        return int((self.cluster.data / "PG_VERSION").read_text())
+
     def attach(self, name):
         """Connect to a database that exists."""
         self._databases.append(Database(self, name))
         return self._databases[-1]
 
-    def empty_database(self, template="template0"):
+    def empty_database(self, template="template0", options=""):
         name = f"test_{next(_serial)}"
         with self.admin() as admin:
-            admin.run(f"CREATE DATABASE {name} TEMPLATE {template}")
+            admin.run(f"CREATE DATABASE {name} TEMPLATE {template} {options}")
         return self.attach(name)
 
-    def database(self):
-        """A new database with the extension and fixture.sql."""
+    def database(self, extension=True):
+        """A new database with fixture.sql, and by default the extension."""
         db = self.empty_database()
-        db.run("CREATE EXTENSION pg_fanout")
+        if extension:
+            db.run("CREATE EXTENSION pg_fanout")
         db.run(_FIXTURE)
         return db
+
+    def restore(self, db, options=""):
+        """A new database with these options, from a dump of `db`."""
+        restored = self.empty_database(options=options)
+        self.program("psql", "-X", "-v", "ON_ERROR_STOP=1", restored.dsn,
+                     stdin=self.program("pg_dump", db.dsn))
+        return restored
 
     def set(self, name, value):
         """Change a reloadable setting for the rest of the test."""
@@ -352,8 +397,8 @@ class Server:
     def check_log(self):
         log = self.log()
         print(log[-8000:])  # pytest shows it if the test has failed
-        trouble = [line for line in log.splitlines() if _TROUBLE.search(line)
-                   and not (self.expect_kills and _KILLED.search(line))]
+        trouble = [line for line in log.splitlines() if TROUBLE.search(line)
+                   and not (self.expect_kills and KILLED.search(line))]
         assert not trouble, "\n".join(trouble)
 
     def clean(self):

@@ -133,6 +133,29 @@ def test_emptied_unlogged_table_fails_the_job(private_db):
     assert db.done() == upto(3)
 
 
+def test_emptied_unlogged_table_fails_a_stopped_job_at_resume(private_db):
+    db = private_db
+    db.run("ALTER TABLE done SET UNLOGGED")
+    paused = db.halfway(lambda: db.for_each(keys(5), WORK, workers=1),
+                        db.gate(3))
+    db.break_keys(12)
+    failed = db.for_each("VALUES (11), (12)", WORK, workers=1)
+    db.wait(failed, raise_error=False)
+    db.mend()
+    db.run("CHECKPOINT")
+    db.restart("immediate")
+
+    for job in paused, failed:
+        db.call("resume", job)
+        with raises(UNLOGGED_LOST, "a crash has emptied", hint="Refill"):
+            db.wait(job)
+    assert db.done() == []
+    for job in paused, failed:
+        db.call("resume", job)
+        db.wait(job)
+    assert db.done() == [4, 5, 12]
+
+
 def test_clean_restart_keeps_an_unlogged_table(private_db):
     db = private_db
     db.run("ALTER TABLE done SET UNLOGGED")

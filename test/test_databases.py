@@ -95,10 +95,7 @@ def test_dump_and_restore(server, db):
                                "SELECT work($1::text::int)", workers=1)
     gate.reached()
 
-    restored = server.empty_database()
-    server.program("psql", "-X", "-v", "ON_ERROR_STOP=1", restored.dsn,
-                   stdin=server.program("pg_dump", db.dsn))
-
+    restored = server.restore(db)
     user = restored.connect(owner)
     with raises(BROKEN):
         user.wait(failed)

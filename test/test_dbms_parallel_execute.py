@@ -4,6 +4,7 @@ import pytest
 from psycopg.sql import quote
 
 from harness import BROKEN, INTERRUPTED, raises, upto
+from oracles import ordinary_user
 
 PACKAGE = "dbms_parallel_execute"
 TASKS = f"{PACKAGE}.user_parallel_execute_tasks"
@@ -82,13 +83,9 @@ def bumps(connection):
     return connection.column("SELECT DISTINCT n FROM items")
 
 
-def ordinary_user(db):
+def user_with_task(db):
     """A connection as a new role, which has OBJECTS and the task t."""
-    db.run("CREATE EXTENSION IF NOT EXISTS pg_fanout_oracle")
-    role = db.role()
-    db.run(f"CREATE SCHEMA AUTHORIZATION {role}")
-    user = db.connect(role)
-    user.role = role
+    user = ordinary_user(db)
     user.run(OBJECTS)
     call(user, "create_task")
     return user
@@ -96,7 +93,7 @@ def ordinary_user(db):
 
 @pytest.fixture
 def user(db):
-    return ordinary_user(db)
+    return user_with_task(db)
 
 
 def test_constants_and_names(user):
@@ -453,7 +450,7 @@ def test_job_leaves_a_chunk_taken_by_hand(db, user):
 
 def test_roles_have_their_own_tasks(db, user):
     by_keys(user, 1)
-    other = ordinary_user(db)
+    other = user_with_task(db)
     by_keys(other, 2)
     run(other, "INSERT INTO said VALUES (session_user || :start_id)")
     assert sorted(other.column("TABLE said")) == [
@@ -503,7 +500,7 @@ def test_search_path_does_not_matter(user):
 @pytest.mark.parametrize("sql", [
     PLAIN, BLOCK, "BEGIN work(:start_id); COMMIT; END;"])
 def test_exactly_once_through_crashes(private_db, sql):
-    user = ordinary_user(private_db)
+    user = user_with_task(private_db)
     by_keys(user, 40)
     gate = private_db.gate(20)
     start(user, sql)
@@ -515,7 +512,7 @@ def test_exactly_once_through_crashes(private_db, sql):
 
 
 def test_chunk_that_committed_is_not_repeated_unasked(private_db):
-    user = ordinary_user(private_db)
+    user = user_with_task(private_db)
     by_keys(user, 3)
     gate = private_db.gate(2)
     start(user, COMMITS)

@@ -229,10 +229,7 @@ def test_dump_and_restore(server, db):
     user.until_job(unfinished, "succeeded = 2")
     before = steps(user)
 
-    restored = server.empty_database()
-    server.program("psql", "-X", "-v", "ON_ERROR_STOP=1", restored.dsn,
-                   stdin=server.program("pg_dump", db.dsn))
-
+    restored = server.restore(db)
     user = restored.connect(role)
     assert steps(user) == run_steps(user, unfinished) == before
     with raises(PAUSED):

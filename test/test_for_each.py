@@ -201,13 +201,6 @@ def test_repeat_with_a_name_is_taken_as_meant(db):
 
 
 def test_a_repeat_is_refused_while_a_failed_job_still_runs_tasks(db):
-    slow, bad = db.gate(1), db.gate(2)
-    db.break_keys(2)
-    with db.transaction():
-        job = db.for_each(keys(2), WORK, workers=2)
-        db.call("configure", job, "max_failures", "0")
-    slow.reached()
-    bad.open()
-    db.until_job(job, "state = 'failed'")
+    db.stopped_early()
     with raises("42710"):
         db.for_each(keys(2), WORK, workers=2)

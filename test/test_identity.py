@@ -2,6 +2,9 @@
 
 import pytest
 
+import flows
+import queues
+from copies import CHECK
 from harness import keys, raises, upto
 
 
@@ -124,18 +127,38 @@ def test_nothing_reaches_the_next_job(db):
 
 @pytest.mark.parametrize("atomic", [True, False])
 def test_nothing_reaches_the_next_task(db, atomic):
-    db.run("SET work_mem = '11MB'")
+    db.run("SET work_mem = '11MB'; CREATE SEQUENCE numbers CACHE 10")
     db.wait(db.for_each(keys(3), f"""
-        INSERT INTO seen SELECT current_user || current_setting('work_mem');
+        INSERT INTO seen SELECT concat_ws(
+            ' ', current_user, current_setting('work_mem'),
+            nextval('numbers') % 10,
+            (SELECT count(*) FROM pg_locks WHERE objid = 4711));
+        SELECT pg_advisory_lock(4711);
         CREATE TEMP TABLE scratch (n int);
+        PREPARE query AS SELECT;
+        DO 'BEGIN EXECUTE ''DECLARE c CURSOR WITH HOLD FOR SELECT''; END';
         SET work_mem = '22MB';
         SET ROLE {db.role()}""", atomic=atomic, workers=1))
-    assert db.column("TABLE seen") == ["postgres11MB"] * 3
+    assert db.column("TABLE seen") == ["postgres 11MB 1 0"] * 3
 
 
-def test_look_alikes_in_the_search_path_go_unused(db):
+@pytest.mark.parametrize("atomic", [True, False])
+def test_functions_keep_their_plans_from_task_to_task(db, atomic):
+    db.run("""
+        CREATE FUNCTION planned_at() RETURNS text IMMUTABLE LANGUAGE plpgsql
+            AS 'BEGIN RETURN clock_timestamp(); END';
+        CREATE PROCEDURE note() LANGUAGE plpgsql
+            AS 'BEGIN INSERT INTO seen VALUES (planned_at()); END'""")
+    db.wait(db.for_each(keys(20), "DO 'BEGIN CALL note(); END'",
+                        atomic=atomic, workers=1))
+    assert db.value("SELECT count(DISTINCT s) FROM seen s") < 10
+
+
+def plant_decoys(db):
+    """Fill the schema decoy with look-alikes that fail when called."""
     db.run("""
         CREATE SCHEMA decoy;
+        GRANT USAGE ON SCHEMA decoy TO PUBLIC;
         DO $$
         DECLARE
             r record;
@@ -145,7 +168,7 @@ def test_look_alikes_in_the_search_path_go_unused(db):
                             oprright::regtype AS b, oprresult::regtype AS c
                      FROM pg_operator
                      WHERE oprleft = ANY ('{int4,int8,oid,text,name,jsonb,
-                                            timestamptz}'::regtype[])
+                                            timestamptz,xid,tid}'::regtype[])
                        AND oprright::regtype::text !~ '^any'
             LOOP
                 EXECUTE format('CREATE FUNCTION decoy.f%s(%s, %s)
@@ -154,10 +177,21 @@ def test_look_alikes_in_the_search_path_go_unused(db):
                                 LEFTARG = %s, RIGHTARG = %s)',
                                r.oprname, r.oid, r.a, r.b);
             END LOOP;
-            EXECUTE 'CREATE FUNCTION decoy.now() RETURNS timestamptz ' || body;
-            EXECUTE 'CREATE FUNCTION decoy.nextval(regclass) RETURNS int8 '
-                    || body;
+            FOR r IN SELECT proname, oidvectortypes(proargtypes) AS a
+                     FROM pg_proc WHERE proname ~ '^(now|nextval|setval|age|'
+                         '.*xid.*|hashtid.*|pg_relation.*|set_config|md5)$'
+                       AND NOT 'internal'::regtype = ANY (proargtypes)
+                       AND NOT 'cstring'::regtype = ANY (proargtypes)
+            LOOP
+                EXECUTE format('CREATE FUNCTION decoy.%s(%s) RETURNS int8 %s',
+                               r.proname, r.a, body);
+            END LOOP;
+            EXECUTE 'CREATE FUNCTION decoy.count() RETURNS int8 ' || body;
         END $$""")
+
+
+def test_look_alikes_in_the_search_path_go_unused(db):
+    plant_decoys(db)
     user = db.connect()
     for name in db.column("""
             SELECT DISTINCT relname FROM pg_class WHERE relkind IN ('r', 'v')
@@ -175,6 +209,49 @@ def test_look_alikes_in_the_search_path_go_unused(db):
     user.wait(job)
     user.call("drop_job", job)
     assert db.done() == upto(3)
+
+
+def test_look_alikes_do_not_mislead_a_copy(route):
+    route.make_items()
+    route.make_target(CHECK)
+    for side in {route.db, route.source, route.target}:
+        plant_decoys(side)
+    path = "SET search_path = decoy, pg_catalog, public"
+    for side, role in [(route.source, route.reader),
+                       (route.target, route.writer)]:
+        if role:
+            side.run(f"ALTER ROLE {role} {path}")
+    gate = route.target.gate(100)
+    with route.db.transaction():
+        route.db.run(path)
+        job = route.start(workers=1)
+        route.db.run("RESET search_path")
+    gate.reached()
+    route.pause(job, gate)
+    route.source.run("UPDATE items SET n = 1 WHERE id = 1")
+    route.finish(job)
+    route.assert_same()
+
+    route.db.run(path)
+    route.copy(mode="replace")
+    route.copy(target="public.made", consistent=False)
+    route.db.run("RESET search_path")
+    route.assert_same()
+    route.assert_same(target="made")
+
+
+def test_look_alikes_do_not_mislead_a_queue_or_a_flow(db):
+    plant_decoys(db)
+    user = db.connect()
+    user.run("SET search_path = decoy, pg_catalog, public")
+    queue = queues.create(user, order_by="{1}", unique_by="{1}",
+                          on_success=queues.ON_SUCCESS.replace(
+                              "+", "OPERATOR(pg_catalog.+)"))
+    queues.enqueue(user, 5)
+    user.wait(queue)
+    flows.define(user, flows.DIAMOND)
+    user.wait(flows.start(user))
+    assert db.done() == [*upto(5), 105]
 
 
 def test_set_transaction_works_whatever_the_size_of_the_arguments(db):

@@ -136,3 +136,48 @@ def test_other_jobs_are_not_queues(db):
         db.call("close", job)
     with raises("22023"):
         db.call("configure", job, "on_error", "SELECT")
+
+
+def pending_rows(db, nested):
+    """A paused queue and for_each, each with a row of o whose b is 3."""
+    db.run("CREATE TYPE wrap AS (rows o[]); CREATE DOMAIN nest AS wrap")
+    row = "ROW(1, 2, 3)::o"
+    value, kind, b = ((f"ROW(ARRAY[{row}])::nest", "nest", "($1).rows[1].b")
+                      if nested else (row, "o", "($1).b"))
+    with db.transaction():
+        jobs = [create(db, f"SELECT work({b})", [kind]),
+                db.for_each(f"SELECT {value}", f"SELECT work({b})")]
+        db.run(f"SELECT fanout.enqueue('q', {value})")
+        for job in jobs:
+            db.call("pause", job)
+    return jobs
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_row_whose_columns_have_shifted_is_not_misread(server, db, nested):
+    db.run("CREATE TABLE o (id int, a int, b int)")
+    jobs = pending_rows(db, nested)
+    db.run("ALTER TABLE o DROP a, ADD c int")
+    if nested:  # a dump leaves no trace of the dropped column
+        db = server.restore(db)
+    for job in jobs:
+        for attempts, again in enumerate(["resume", "retry"], 1):
+            db.call(again, job)
+            db.wait(job, raise_error=False)
+            task = db.task(job)
+            assert (task.state, task.attempts, task.error_code) == (
+                "failed", attempts, "42804")
+            assert "has other columns" in task.error_message
+            assert "(1,2,3)" in task.label
+    assert db.done() == []
+
+
+def test_columns_that_were_dropped_before_do_no_harm(server, db):
+    db.run("CREATE TABLE o (id int, gone int, a int, b int);"
+           "ALTER TABLE o DROP gone")
+    jobs = pending_rows(db, nested=False)
+    for side in server.restore(db), db:
+        for job in jobs:
+            side.call("resume", job)
+            side.wait(job)
+        assert side.done() == [3, 3]

@@ -2,20 +2,13 @@
 
 import pytest
 
-from harness import BROKEN, PAUSED, WORK, raises, upto
+from harness import BROKEN, PAUSED, WORK, raises, until, upto
 from queues import (
     ON_ERROR, ON_SUCCESS, create, enqueue, enqueue_in, enqueue_keys, prepare)
 
 
 def kill_worker(db):
     db.kill(db.until("SELECT pid FROM fanout.workers"))
-
-
-def restore(server, db):
-    restored = server.empty_database()
-    server.program("psql", "-X", "-v", "ON_ERROR_STOP=1", restored.dsn,
-                   stdin=server.program("pg_dump", db.dsn))
-    return restored
 
 
 @pytest.mark.parametrize("order_by", [None, "{2}"])
@@ -89,7 +82,7 @@ def test_dump_and_restore(server, db):
     *_, follower = [enqueue(user, key, "left") for key in upto(3)]
     user.wait(job, raise_error=False)
 
-    restored = restore(server, db)
+    restored = server.restore(db)
     user, client = restored.connect(owner), restored.connect(client)
     with raises(PAUSED):
         user.wait(job)
@@ -122,6 +115,24 @@ def test_size_is_bounded(db):
     assert sizes[-1] < 1.5 * max(sizes[:2]), sizes
 
 
+def test_old_snapshot_costs_a_request_no_more_reads_or_memory(db):
+    """No row of ours can be removed, so a search from the start would show."""
+    db.run("CREATE TABLE usage (key int, bytes numeric, reads numeric)")
+    job = create(db, """
+        INSERT INTO usage SELECT $1, sum(total_bytes), (
+            SELECT sum(pg_stat_get_tuples_returned(oid)
+                       + pg_stat_get_xact_tuples_returned(oid))
+            FROM pg_class WHERE relnamespace::regnamespace::text ~ 'store')
+        FROM pg_backend_memory_contexts HAVING $1 % 5000 = 0""", workers=1)
+    db.connect().run("BEGIN ISOLATION LEVEL REPEATABLE READ; TABLE done")
+    for first in range(1, 25_000, 500):
+        enqueue_keys(db, first + 499, first)
+        db.wait(job)
+    usage = db.rows("TABLE usage ORDER BY key")
+    assert usage[-1].bytes - usage[0].bytes < 512 * 1024
+    assert 0 < usage[-1].reads < 25_000 * 10, usage
+
+
 def test_tablespace(private_db):
     db = private_db
     db.run("SET allow_in_place_tablespaces = on")
@@ -140,7 +151,7 @@ def test_tablespace(private_db):
     assert owner.task_states(job) == ["pending"] * 2000
 
     db.restart("immediate")
-    for copy in (restore(db.server, db), db):
+    for copy in (db.server.restore(db), db):
         owner = copy.connect(name)
         enqueue(owner, 2001)
         owner.call("resume", job)
@@ -169,8 +180,13 @@ def test_drop_stops_a_request_that_has_enqueued(db):
     db.call("drop_job", job, force=True)
 
 
-def test_wait_covers_a_request_prepared_before_a_restart(private_server):
-    db = private_server({"max_prepared_transactions": "2"}).database()
+@pytest.mark.parametrize("swept_first", [0, 12])
+def test_wait_covers_a_request_prepared_before_a_restart(private_server,
+                                                         swept_first):
+    server = private_server({"max_prepared_transactions": "2"})
+    for _ in range(swept_first):
+        server.database()
+    db = server.database()
     job = create(db)
     prepare(db, 1)
     db.restart()
@@ -191,3 +207,21 @@ def test_wait_covers_a_prepared_transaction_with_many_queues(db):
     db.run("COMMIT PREPARED 'held'")
     db.wait(job)
     assert db.done() == [1]
+
+
+def test_queue_that_is_reopened_while_it_is_pruned(db):
+    job, user = create(db), db.connect()
+    db.call("close", job)
+    db.until_job(job, "state = 'succeeded'")
+    db.run("UPDATE fanout_store.job "
+           "SET finished_at = finished_at - interval '8 days'")
+    with user.transaction():
+        user.call("resume", job)
+        enqueue(user, 1)
+        db.terminate(*db.backends("launcher"))  # a new one prunes at once
+        db.until("SELECT true FROM pg_stat_activity WHERE backend_type = "
+                 "'pg_fanout keeper' AND wait_event_type = 'Lock'")
+    until(lambda: not db.backends("keeper"), "the keeper to leave")
+    enqueue(db, 2)
+    db.wait(job)
+    assert (db.job(job).state, db.done()) == ("running", [1, 2])

@@ -168,6 +168,14 @@ def test_refusal_names_the_cause(db, statement, cause):
     assert db.jobs() == []
 
 
+@pytest.mark.parametrize("arbiter", ["ctid", "tableoid", "other"])
+def test_conflict_on_what_is_no_column_is_refused(db, arbiter):
+    db.run("CREATE TABLE other (id int PRIMARY KEY)")
+    with raises(REFUSED, "ON CONFLICT"):
+        db.call("split", "INSERT INTO other (id) SELECT id FROM items "
+                f"ON CONFLICT ({arbiter}) DO NOTHING")
+
+
 @pytest.mark.parametrize("action", [
     "NEW.id := -NEW.id", "NEW.n := (SELECT max(n) + 1 FROM items)",
 ], ids=["key", "read"])
@@ -317,6 +325,8 @@ BAD_INPUT = {
         fanout("split", "DELETE FROM nowhere"),
         fanout("split", BUMP, "nowhere"),
         fanout("split", BETWEEN, "nowhere"),
+        fanout("split", BETWEEN, "-"),
+        fanout("ranges", "7"),
     ],
     "42P02": [fanout("split", f"{BETWEEN} AND n = $3")],
     REFUSED: [

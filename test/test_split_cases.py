@@ -3,14 +3,13 @@
 split_cases_more.toml says what a case consists of.
 """
 
-import contextlib
 import json
 import tomllib
 from pathlib import Path
 
 import pytest
 
-from splits import Twins, twins_database
+pytest_plugins = ["splits"]
 
 CHUNK_ROWS = 200
 OPTIONS = ("relation", "key", "independent")
@@ -33,18 +32,14 @@ def load_cases():
 CASES = load_cases()
 
 
-@pytest.fixture(scope="module")
-def dsn(shared_cluster):
-    with twins_database(shared_cluster) as dsn:
-        yield dsn
-
-
 @pytest.mark.parametrize("name", CASES)
-def test_case(server, dsn, name):
+def test_case(server, make_twins, name):
     case = CASES[name]
+    if "before" in case and server.version() >= case["before"]:
+        pytest.skip("this version of PostgreSQL does not allow the setup")
     options = {option: case[option] for option in OPTIONS if option in case}
-    with contextlib.closing(Twins(dsn, case["setup"])) as twins:
-        job = twins.compare(case["statement"], case["expect"] != "same",
-                            chunk_rows=CHUNK_ROWS, **options)
+    job = make_twins(case["setup"]).compare(
+        case["statement"], case["expect"] != "same", chunk_rows=CHUNK_ROWS,
+        **options)
     if case["expect"] == "same" and job.rows > 2 * CHUNK_ROWS:
         assert job.tasks > 1

@@ -134,3 +134,12 @@ def test_crash_while_ranges_are_narrowed(private_db, crash):
                             count(DISTINCT at) AS times
                      FROM archive""") == (990, 990, 1)
     assert (db.job(job).rows, db.job(job).failed) == (990, 10)
+
+
+def test_eta_under_a_row_rate_goes_by_rows(db):
+    make_items(db, 100_000)
+    with db.transaction():
+        job = db.call("split", BUMP)
+        db.call("configure", job, "max_row_rate", "1000")
+    db.until_job(job, "eta BETWEEN '20 s' AND '10 min' AND rows > 1000")
+    db.call("cancel", job)

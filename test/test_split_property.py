@@ -3,13 +3,12 @@
 A seed decides a case. SEEDS=n in the environment tries more of them.
 """
 
-import contextlib
 import os
 import random
 
 import pytest
 
-from splits import Twins, twins_database
+pytest_plugins = ["splits"]
 
 SEEDS = int(os.environ.get("SEEDS", 100))
 
@@ -178,15 +177,8 @@ class Case:
         ) + pick(["", ";", "-- last"])
 
 
-@pytest.fixture(scope="module")
-def dsn(shared_cluster):
-    with twins_database(shared_cluster) as dsn:
-        yield dsn
-
-
 @pytest.mark.parametrize("seed", range(SEEDS))
-def test_same_as_the_single_statement(server, dsn, seed):
+def test_same_as_the_single_statement(make_twins, seed):
     case = Case(seed)
     print(case.setup, case.statement, case.options, sep="\n")
-    with contextlib.closing(Twins(dsn, case.setup)) as twins:
-        twins.compare(case.statement, case.sly, **case.options)
+    make_twins(case.setup).compare(case.statement, case.sly, **case.options)

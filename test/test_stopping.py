@@ -100,14 +100,7 @@ def test_fast_shutdown_stops_both(private_db, peer):
 
 
 def test_cancel_stops_the_tasks_of_a_job_that_stopped_early(db):
-    slow, bad = db.gate(1), db.gate(2)
-    db.break_keys(2)
-    with db.transaction():
-        job = db.for_each(keys(2), WORK, workers=2)
-        db.call("configure", job, "max_failures", "0")
-    slow.reached()
-    bad.open()
-    db.until_job(job, "state = 'failed'")
+    job, _ = db.stopped_early()
     db.call("cancel", job)
     with raises(BROKEN):
         db.wait(job)

@@ -79,3 +79,8 @@ def test_notices_are_kept_in_the_database_encoding(db):
                     "DO $$ BEGIN RAISE NOTICE '%', chr(233); END $$")
     db.wait(job)
     assert db.task(job).notices == ["NOTICE: \xe9"]
+
+
+def test_no_arguments_make_no_label(db):
+    """A member of pg_read_all_data can call the function behind the view."""
+    assert db.value("SELECT fanout_store.label('{}')") is None

@@ -4,6 +4,7 @@ import pytest
 from psycopg.sql import quote
 
 from harness import BROKEN, PAUSED, raises, upto
+from oracles import ordinary_user
 
 PROCEDURES = """
     CREATE TABLE heard (key int, what text, code text, message text,
@@ -53,16 +54,6 @@ def fields(connection):
                           ', ' ORDER BY attnum)
         FROM pg_attribute
         WHERE attrelid = 'q_type'::regclass AND NOT attisdropped""")
-
-
-def ordinary_user(db):
-    """A connection as a new role, with a schema of its own."""
-    db.run("CREATE EXTENSION IF NOT EXISTS pg_fanout_oracle")
-    role = db.role()
-    db.run(f"CREATE SCHEMA AUTHORIZATION {role}")
-    user = db.connect(role)
-    user.role = role
-    return user
 
 
 @pytest.fixture
@@ -507,9 +498,7 @@ def test_queue_survives_dump_and_restore(server, db, user):
     initiate(user, comments="payments", p_user_to_grant=guest)
     user.run(PROCEDURES)
     process(user, 1)
-    restored = server.empty_database()
-    server.program("psql", "--no-psqlrc", "--set=ON_ERROR_STOP=on",
-                   restored.dsn, stdin=server.program("pg_dump", db.dsn))
+    restored = server.restore(db)
     owner = restored.connect(user.role)
     assert owner.value("SELECT comments FROM xpp.queues") == "payments"
     process(restored.connect(guest), 2)
