@@ -14,6 +14,9 @@ from tools import demo
 from tools.cluster import Cluster
 from tools.stage import CHECKOUT
 
+# Room for the default pool of 64, beside the server's own workers.
+ROOMY = {"max_worker_processes": "80"}
+
 
 def run() -> Iterator[Figure]:
     yield from remote_view()
@@ -26,7 +29,7 @@ def run() -> Iterator[Figure]:
 @contextlib.contextmanager
 def server() -> Iterator[tuple[Cluster, Connection]]:
     """A new server, with a table in which each task leaves its key."""
-    with Cluster(demo.SETTINGS) as cluster, connect(cluster) as db:
+    with Cluster(ROOMY) as cluster, connect(cluster) as db:
         db.execute("CREATE EXTENSION pg_fanout")
         db.execute("CREATE TABLE seen (key int)")
         yield cluster, db

@@ -14,12 +14,14 @@ from typing import Any, TypeVar
 import psycopg
 
 from tools.cluster import Cluster
+from tools.embedded import Embedded
 
 T = TypeVar("T")
 Connection = psycopg.Connection[tuple[Any, ...]]
 
 CORES = len(os.sched_getaffinity(0))
 FULL = os.environ.get("FULL") == "1"
+ROWS = int(os.environ.get("ROWS", 5_000_000))  # of a large table
 
 _LINE = "{:<62} {:>14} {:>14} {:>6} {:>7}  {}"
 HEADING = _LINE.format("what", "ours", "peer", "ratio", "target", "").rstrip()
@@ -49,8 +51,9 @@ class Figure:
             "met" if met else "MISSED")
 
 
-def connect(cluster: Cluster) -> Connection:
-    return psycopg.connect(cluster.dsn(), autocommit=True)
+def connect(cluster: Cluster | Embedded,
+            dbname: str = "postgres") -> Connection:
+    return psycopg.connect(cluster.dsn(dbname), autocommit=True)
 
 
 def seconds(db: Connection, query: str, *parameters: object) -> float:
@@ -58,6 +61,10 @@ def seconds(db: Connection, query: str, *parameters: object) -> float:
     began = time.perf_counter()
     db.execute(query, parameters or None)
     return time.perf_counter() - began
+
+
+def digest(table: str) -> str:
+    return f"SELECT count(*), sum(hash_record_extended(t, 0)) FROM {table} t"
 
 
 def check(db: Connection, query: str, *expected: object) -> None:

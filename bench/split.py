@@ -7,7 +7,6 @@ environment scales every table.
 
 import contextlib
 import functools
-import os
 import signal
 import subprocess
 import tempfile
@@ -19,11 +18,10 @@ from statistics import mean, median
 import psycopg
 from psycopg.sql import quote
 
-from bench.measure import (Connection, Figure, check, connect, private_mb,
-                           sampling, seconds)
+from bench.measure import (ROWS, Connection, Figure, check, connect, digest,
+                           private_mb, sampling, seconds)
 from tools.cluster import Cluster
 
-ROWS = int(os.environ.get("ROWS", 5_000_000))
 FEW_ROWS = ROWS // 10  # for the expensive expression
 MANY_ROWS = ROWS * 10  # for planning
 ROUNDS = 3  # for statements that take only seconds
@@ -45,6 +43,10 @@ def run() -> Iterator[Figure]:
     yield from join()
     yield from clients()
     yield from planning()
+    close()
+
+
+def close() -> None:
     cluster().close()
     cluster.cache_clear()
     template.cache_clear()
@@ -110,10 +112,6 @@ def sequential_scans(db: Connection) -> int:
                "WHERE backend_type = 'pg_fanout worker'")
     [(scans,)] = db.execute("SELECT pg_stat_get_numscans('orders'::regclass)")
     return int(scans)
-
-
-def digest(table: str) -> str:
-    return f"SELECT count(*), sum(hash_record_extended(t, 0)) FROM {table} t"
 
 
 def compare(what: str, statement: str, *scripts: str, at_least: float,
