@@ -9,26 +9,17 @@
  */
 #include "postgres.h"
 
-#include "access/transam.h"
 #include "access/xact.h"
-#include "catalog/namespace.h"
-#include "catalog/pg_type.h"
-#include "miscadmin.h"
-#include "parser/parser.h"
 #include "pgstat.h"
-#include "utils/builtins.h"
 #include "utils/fmgroids.h"
-#include "utils/lsyscache.h"
-#include "utils/uuid.h"
+#include "utils/fmgrprotos.h"
 
 #include "engine/arguments.h"
 #include "engine/away.h"
 #include "engine/continuity.h"
 #include "engine/guard.h"
-#include "engine/identity.h"
 #include "engine/statement.h"
 #include "engine/stop.h"
-#include "engine/tokens.h"
 #include "engine/transaction.h"
 
 #define CLEARING_BATCH 20000
@@ -37,30 +28,6 @@
 	"SELECT relation::pg_catalog.regclass FROM pg_catalog.pg_locks JOIN pg_catalog.pg_class c ON pg_catalog.oideq(c.oid, relation) " \
 	"WHERE pg_catalog.int4eq(pid, pg_catalog.pg_backend_pid()) AND pg_catalog.texteq(mode, 'RowExclusiveLock')"                      \
 	"  AND (pg_catalog.chareq(relkind, 'f') OR pg_catalog.chareq(relkind, 'r') AND pg_catalog.chareq(relpersistence, 'u'))"
-
-/* One statement of a script. */
-typedef struct Command
-{
-	Node *node;
-	char *text;
-	Parameters parameters;
-} Command;
-
-/* A server's name, or NULL.  Connects, so that what is wrong with it shows now. */
-char *
-arg_server(FunctionCallInfo fcinfo, int position, int oldest)
-{
-	Site site = {0};
-
-	if (PG_ARGISNULL(position))
-		return NULL;
-	site.server = NameStr(*PG_GETARG_NAME(position));
-	if (site_version(&site) < oldest)
-		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("server \"%s\" is older than PostgreSQL %d", site.server,
-					   oldest / 10000));
-	return pstrdup(site.server);
-}
 
 /* For a job that will reach beyond our tables, once its server is set. */
 void
@@ -73,180 +40,10 @@ away_enlist(Job *job)
 	job->stamp = continuity_stamp(job);
 }
 
-static bool
-uses_parameter(const char *text, int number)
-{
-	int count;
-	const Token *tokens = tokens_scan(text, &count);
-
-	for (int i = 0; i < count; i++)
-		if (tokens[i].symbol == '$' &&
-			strtol(text + tokens[i].offset + 1, NULL, 10) == number)
-			return true;
-	return false;
-}
-
-/* Only built-in types have the same OID there.  Others are left to its parser. */
-static Parameters
-command_parameters(const char *text, const Call *call)
-{
-	Oid *types = palloc(call->nparams * sizeof(Oid));
-
-	for (int i = 0; i < call->nparams; i++)
-	{
-		types[i] = call->types[i] ? getBaseType(call->types[i]) : InvalidOid;
-		if (types[i] == InvalidOid || types[i] >= FirstGenbkiObjectId)
-			types[i] = uses_parameter(text, i + 1) ? InvalidOid : TEXTOID;
-	}
-	return (Parameters){call->nparams, types,
-						(const char *const *) call->values};
-}
-
-static List *
-commands_of(const Call *call)
-{
-	List *commands = NIL;
-	ListCell *cell;
-
-	foreach (cell, raw_parser(call->text, RAW_PARSE_DEFAULT))
-	{
-		RawStmt *raw = lfirst(cell);
-
-		Command *command = palloc(sizeof(Command));
-
-		statement_require_runnable(raw->stmt, call->atomic);
-		if (IsA(raw->stmt, CopyStmt) && !((CopyStmt *) raw->stmt)->filename)
-			ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-					errmsg("a task on another server cannot COPY TO STDOUT"));
-
-		command->node = raw->stmt;
-		command->text = statement_text(call->text, raw);
-		command->parameters = command_parameters(command->text, call);
-		commands = lappend(commands, command);
-	}
-	return commands;
-}
-
-static RangeVar *
-command_target(const Command *command)
-{
-	switch (nodeTag(command->node))
-	{
-		case T_InsertStmt:
-			return ((InsertStmt *) command->node)->relation;
-		case T_UpdateStmt:
-			return ((UpdateStmt *) command->node)->relation;
-		case T_DeleteStmt:
-			return ((DeleteStmt *) command->node)->relation;
-		case T_MergeStmt:
-			return ((MergeStmt *) command->node)->relation;
-		default:
-			return NULL;
-	}
-}
-
-/* A mark cannot vouch for these, and there we cannot watch for their loss. */
-static void
-refuse_unsafe(const char *server, const char *table)
-{
-	ereport(
-		ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-		errmsg(
-			"an atomic task cannot write to unlogged or foreign table %s on server \"%s\"",
-			table, server),
-		errdetail("A crash could part the write from the task's done mark."),
-		errhint("Submit the job with atomic => false."));
-}
-
-static void
-target_check(const Site *site, const RangeVar *target)
-{
-	char *name =
-		quote_qualified_identifier(target->schemaname, target->relname);
-	char *oid =
-		site_value(site,
-				   psprintf("SELECT pg_catalog.to_regclass(%s)::pg_catalog.oid",
-							quote_literal_cstr(name)));
-
-	if (oid &&
-		site_catalog(
-			site,
-			"%s SELECT FROM pg_class JOIN family USING (oid) WHERE relkind = 'f' OR relpersistence = 'u'",
-			with_family(quote_literal_cstr(oid), false)))
-		refuse_unsafe(site->server, name);
-}
-
-/* As check_statement, with the names resolved there.  The footprint may be NULL. */
-void
-away_check(const Job *job, const Call *call, Footprint *footprint)
-{
-	Site site = {.server = call->server, .session = job->session};
-	Remote *remote = site_remote(&site);
-	List *targets = NIL;
-	ListCell *cell;
-
-	check_syntax(call->text, call->atomic);
-	if (footprint)
-	{
-		footprint_add(footprint, call->server, NIL);
-		footprint_add(footprint, call->text, NIL);
-		footprint_add(footprint, namespace_search_path, NIL);
-	}
-
-	remote_pipe(remote,
-				remote_settings(remote, identity_exports(job->session), true),
-				NULL);
-	foreach (cell, commands_of(call))
-	{
-		Command *command = lfirst(cell);
-
-		remote_pipe_check(remote, command->text, &command->parameters);
-		if (!command_target(command))
-			break;
-		targets = lappend(targets, command_target(command));
-	}
-	remote_pipe_send(remote, true);
-	remote_pipe_end(remote);
-
-	foreach (cell, call->atomic ? targets : NIL)
-		target_check(&site, lfirst(cell));
-}
-
 static Mark
 away_mark(const Job *job, const Task *task)
 {
 	return (Mark){job->uuid, task->id, task->token};
-}
-
-static char *
-call_settings(const Job *job, const Call *call, const Remote *remote)
-{
-	List *settings =
-		list_concat(identity_exports(job->session), call->settings);
-
-	/* Our arguments are written for the default. */
-	for (int i = 0; i < call->nparams; i++)
-		if (call->values[i] && strstr(call->values[i], "NULL"))
-			settings = lappend(settings, "array_nulls=on");
-	return remote_settings(remote, settings, call->atomic);
-}
-
-/* Might they leave something in the session, or take another role? */
-static bool
-commands_may_soil(const List *commands)
-{
-	ListCell *cell;
-
-	foreach (cell, commands)
-	{
-		const Command *command = lfirst(cell);
-
-		if (strcasestr(command->text, "set_config") ||
-			!(command_target(command) || IsA(command->node, SelectStmt) ||
-			  IsA(command->node, CallStmt)))
-			return true;
-	}
-	return false;
 }
 
 static int64
@@ -254,7 +51,7 @@ run_atomic(const Job *job, const Task *task, const Call *call, Remote *remote)
 {
 	Mark mark = away_mark(job, task);
 	char *claim = mark_insert(remote, &mark, "0");
-	List *commands = commands_of(call);
+	List *commands = call_commands(call);
 	bool soils = commands_may_soil(commands);
 	bool watched = soils || remote_has_unsafe_tables(remote);
 	int64 rows = 0;
@@ -284,8 +81,8 @@ run_atomic(const Job *job, const Task *task, const Call *call, Remote *remote)
 	watched = watched && remote_pipe_take(remote, 0, NULL) > 0;
 	remote_pipe_end(remote);
 	if (watched)
-		refuse_unsafe(call->server,
-					  first_row(remote_query(remote, UNSAFE_TABLES))[0]);
+		call_refuse_unsafe(call->server,
+						   first_row(remote_query(remote, UNSAFE_TABLES))[0]);
 	if (call->all_true && !*call->all_true)
 		return rows;
 
@@ -322,7 +119,7 @@ run_loose(const Job *job, const Call *call, Remote *remote)
 	ListCell *cell;
 
 	guard_note_commit();
-	foreach (cell, lcons(&settings, commands_of(call)))
+	foreach (cell, lcons(&settings, call_commands(call)))
 	{
 		Command *command = lfirst(cell);
 		TransactionStmt *control =
@@ -444,29 +241,6 @@ away_tidy(Job *job)
 {
 	if (job->server && job->atomic && job->database == MyDatabaseId)
 		away_clear(job, job->server);
-}
-
-static Call
-job_call(const Job *job, const char *text, ArrayType *args)
-{
-	return (Call){.server = job->server,
-				  .text = text,
-				  .atomic = job->atomic,
-				  .nparams = args ? job_count_params(job) : 0,
-				  .types = job_param_types(job),
-				  .values = args ? arguments_to_strings(args) : NULL};
-}
-
-void
-job_check_statement(const Job *job, const char *text, Footprint *footprint)
-{
-	Call call = job_call(job, text, NULL);
-
-	call.nparams = job_count_params(job);
-	if (job->server)
-		away_check(job, &call, footprint);
-	else
-		check_statement(text, call.types, call.nparams, job->atomic, footprint);
 }
 
 /* The arguments may be NULL. */

@@ -5,25 +5,11 @@
 #ifndef FANOUT_AWAY_H
 #define FANOUT_AWAY_H
 
+#include "engine/call.h"
 #include "engine/check.h"
 #include "engine/site.h"
 #include "remote/mark.h"
 #include "store/task.h"
-
-/* What is to run there. */
-typedef struct Call
-{
-	const char *server;
-	const char *text;
-	bool atomic;
-	int nparams;
-	const Oid *types;
-	char **values;
-	List *settings; /* "name=value", beyond the job's */
-
-	/* If given, cleared by a row that does not begin with true */
-	bool *all_true;
-} Call;
 
 /* At submit */
 extern char *arg_server(FunctionCallInfo fcinfo, int position, int oldest);

@@ -8,8 +8,6 @@
  */
 #include "postgres.h"
 
-#include <math.h>
-
 #include "access/parallel.h"
 #include "access/xact.h"
 #include "storage/proc.h"
@@ -25,6 +23,7 @@
 #include "engine/transaction.h"
 #include "errcodes.h"
 #include "kinds/kinds.h"
+#include "kinds/split/pace.h"
 #include "kinds/split/task.h"
 #include "kinds/split/watch.h"
 #include "ranges/bulk.h"
@@ -42,85 +41,8 @@
 #define NARROWING_PIECES 8
 #define MAX_PIECES 64
 
-#define TARGET_SECONDS 0.4
-#define LONG_TARGET_SECONDS 0.7
-#define PATIENCE 4 /* times the target, until a range is halved */
-#define MAX_GROWTH 16
-#define OUTWEIGH 3 /* a task lasts so many times its fixed cost */
-
 /* Meanwhile, it keeps others from the rows that it has. */
 #define LOCK_TIMEOUT "500ms"
-
-/* What this worker has learnt of the statement's speed. */
-static struct
-{
-	double rows; /* that fit the target; 0: unknown */
-	bool growing;
-	double target;
-	double last_rows;
-	double last_seconds;
-	double slowest_rows;
-	double slowest_seconds;
-} pace = {.growing = true, .target = TARGET_SECONDS};
-
-/*
- * Were the target near what a task costs whatever its size, ranges would shrink and
- * shrink.  A line through this task and the slowest one gives that cost.
- */
-static void
-pace_learn_fixed_cost(double rows, double seconds)
-{
-	if (seconds < pace.slowest_seconds)
-	{
-		double per_row;
-
-		if (seconds <= pace.target || rows > pace.slowest_rows / 2)
-			return;
-		per_row = (pace.slowest_seconds - seconds) / (pace.slowest_rows - rows);
-		pace.target = Max(pace.target, OUTWEIGH * (seconds - rows * per_row));
-	}
-	pace.slowest_rows = rows;
-	pace.slowest_seconds = seconds;
-}
-
-static void
-pace_learn(const Recipe *recipe, double rows, double seconds)
-{
-	double fit;
-
-	if (recipe->prefers_large)
-		pace_learn_fixed_cost(rows, seconds);
-
-	/* If fewer rows took as long, it is not the rows that take the time. */
-	if (seconds > pace.target && rows <= pace.last_rows / 2 &&
-		seconds > 0.8 * pace.last_seconds)
-		pace.target = 2 * seconds;
-	pace.last_rows = rows;
-	pace.last_seconds = seconds;
-
-	fit = rows * Min(pace.target / Max(seconds, 1e-6), MAX_GROWTH);
-	if (seconds > pace.target || fit > pace.rows)
-	{
-		pace.growing = fit > 1.3 * pace.rows && seconds < 0.8 * pace.target;
-		pace.rows = fit;
-	}
-	else
-		pace.growing = false;
-}
-
-static double
-wanted_rows(const Job *job, const Recipe *recipe)
-{
-	double rows = pace.rows > 0 ? pace.rows : recipe->first_rows;
-
-	if (recipe->chunk_rows > 0)
-		return recipe->chunk_rows;
-
-	/* Rows are charged when a task is done, so they should come in small lots. */
-	if (job->max_row_rate > 0)
-		rows = Min(rows, job->max_row_rate * TARGET_SECONDS / 2);
-	return Max(rows, recipe->least_rows);
-}
 
 static bool
 can_be_cut(const Task *task, const Range *range)
@@ -134,7 +56,7 @@ needs_cut(const Job *job, const Task *task, const Range *range)
 	return can_be_cut(task, range) &&
 		   ((task->flags & (RANGE_HALVE | RANGE_NARROW)) ||
 			(!(task->flags & RANGE_SIZED) &&
-			 is_oversize(range, wanted_rows(job, recipe_of(job)))));
+			 is_oversize(range, pace_rows(job))));
 }
 
 /* How to cut a range that ended with this error; 0 if it would fail again anyway. */
@@ -165,15 +87,12 @@ remedy_for(int code)
 	}
 }
 
-/* Each timeout allows a little longer, in case it is not the rows that take the time. */
 static void
 split_policy(const Job *job, const Task *task, Policy *policy)
 {
 	const Recipe *recipe = recipe_of(job);
 	Range *range = range_of_task(recipe, task);
-	int timeouts = task->flags / RANGE_TIMEOUT;
-	int64 patience =
-		(int64) (PATIENCE * pace.target * pow(1.3, timeouts) * USECS_PER_SEC);
+	int64 patience = pace_patience(recipe, task->flags / RANGE_TIMEOUT);
 
 	if (task->failure.code == ERRCODE_FANOUT_NOT_SPLITTABLE ||
 		(can_be_cut(task, range) && remedy_for(task->failure.code)))
@@ -194,13 +113,11 @@ split_cut(const Job *job, Task *task, const Range *range)
 	int remedy = task->flags & (RANGE_HALVE | RANGE_NARROW);
 
 	/* Pieces are never joined again, so while the size may grow we take just one. */
-	bool unsettled = (pace.growing || recipe->prefers_large) &&
-					 recipe->chunk_rows == 0 && job->max_row_rate == 0;
 	List *pieces =
 		remedy ? cut_evenly(recipe, range,
 							remedy == RANGE_HALVE ? 2 : NARROWING_PIECES)
-			   : cut_to_size(recipe, range, wanted_rows(job, recipe),
-							 unsettled ? 2 : MAX_PIECES);
+			   : cut_to_size(recipe, range, pace_rows(job),
+							 pace_may_grow(job) ? 2 : MAX_PIECES);
 	int added = list_length(pieces) - 1;
 	Task *tasks = palloc0(added * sizeof(Task));
 
@@ -306,8 +223,6 @@ split_run(const Job *job, Task *task, const Policy *policy)
 	current_site = &site;
 
 	key_require_order(&site, recipe->order_test);
-	if (recipe->prefers_large)
-		pace.target = Max(pace.target, LONG_TARGET_SECONDS);
 	if (!job->server)
 		watch_begin(recipe);
 	if (needs_cut(job, task, range))
@@ -371,8 +286,7 @@ split_conclude(const Job *job, Task *task)
 		if (code == ERRCODE_QUERY_CANCELED)
 		{
 			task->flags += RANGE_TIMEOUT;
-			pace.rows = Max(1, range->rows / 4);
-			pace.growing = false;
+			pace_learn_timeout(range->rows);
 		}
 		task_start_over(task);
 	}
