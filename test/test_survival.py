@@ -28,6 +28,7 @@ def assert_finished_but(work, db, stuck):
             db.wait(work.jobs[name])
         rows = work.rows(db, name)
         assert 0 < len(rows) == len(set(rows))
+        db.call("drop_job", work.jobs[name])
 
 
 def test_dump_and_restore(work):
@@ -37,7 +38,8 @@ def test_dump_and_restore(work):
         admin.run(f"DROP DATABASE {work.db.name} WITH (FORCE)")
     work.release()
 
-    assert {job.state for job in restored.jobs()} == {"paused"}
+    assert [job.state for job in restored.jobs()
+            if job.state != "paused"] == ["succeeded"]  # a shard
     with raises(PAUSED):
         restored.wait(work.jobs["split"])
     for job in work.jobs.values():
@@ -45,7 +47,8 @@ def test_dump_and_restore(work):
 
     # These would have to find their rows by xid. The source of "inward" is
     # where it was, so its ranges are verified, and stay.
-    assert_finished_but(work, restored, {"blocks", "new", "append"})
+    assert_finished_but(work, restored,
+                        {"blocks", "new", "append", "several.items"})
     until_tidy(restored)
 
 
