@@ -304,7 +304,7 @@ def test_copy_tables_errors(local):
                  "CREATE TABLE other.items (id int)")
     for code, cause, sources, schema in [
             ("42P01", "absent", ["items", "absent"], "dest"),
-            ("3F000", "absent", ["items"], "absent"),
+            ("3F000", "target's schema absent", ["items"], "absent"),
             ("42P07", "items", ["items", "other.items"], "dest"),
             ("22023", "sources", [], "dest"),
             ("22023", "sources", ["items", "NULL"], "dest")]:

@@ -189,6 +189,25 @@ drafts_order(List *drafts)
 	return !moved;
 }
 
+/* The name is quoted. */
+static void
+schema_require_create(const Site *site, const char *schema)
+{
+	char *allowed = first_row(site_catalog(
+		site, "SELECT has_schema_privilege(to_regnamespace(%s), 'CREATE')",
+		quote_literal_cstr(schema)))[0];
+
+	if (!allowed)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_SCHEMA),
+				errmsg("the target's schema %s does not exist", schema),
+				errhint("Create it first."));
+	if (!is_true(allowed))
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("permission denied for schema %s", schema),
+				errdetail("The rows are loaded into a new table there, which "
+						  "takes the CREATE privilege."));
+}
+
 static void
 drafts_check_places(List *drafts, const Copy *copy, const Site *site)
 {
@@ -220,16 +239,7 @@ drafts_check_places(List *drafts, const Copy *copy, const Site *site)
 	}
 
 	foreach (cell, schemas)
-		if (!site_catalog(
-				site,
-				"SELECT WHERE has_schema_privilege(%s::regnamespace, 'CREATE')",
-				quote_literal_cstr(lfirst(cell))))
-			ereport(
-				ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-				errmsg("permission denied for schema %s",
-					   (char *) lfirst(cell)),
-				errdetail(
-					"The rows are loaded into a new table there, which takes the CREATE privilege."));
+		schema_require_create(site, lfirst(cell));
 }
 
 /* Each draft's transfer has its target as the user wrote it. */
