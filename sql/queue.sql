@@ -36,6 +36,8 @@ SELECT name, id AS job, owner, fanout_store.job_state(state, database) AS state,
        spec ->> 'on_success' AS on_success, spec ->> 'on_error' AS on_error,
        (spec ->> 'order_by')::integer[] AS order_by, (spec ->> 'unique_by')::integer[] AS unique_by,
        coalesce(spec ? 'callbacks_commit', false) AS callbacks_commit,
-       (spec ->> 'tablespace')::name AS tablespace, coalesce(grantees, '{}') AS grantees
-FROM fanout_store.own_job
+       (spec ->> 'tablespace')::name AS tablespace,
+       ARRAY(SELECT role FROM fanout_store.grantee g JOIN pg_roles r ON r.oid = role
+             WHERE g.job = j.id ORDER BY rolname) AS grantees
+FROM fanout_store.own_job j
 WHERE kind = 'queue';

@@ -52,7 +52,6 @@ CREATE TABLE fanout_store.job (
     types         regtype[],            -- of the statement's parameters
     spec          jsonb,                -- whatever else the kind must remember
     session       text[] NOT NULL,      -- the submitter's settings
-    grantees      regrole[],            -- who else may add tasks
 
     error_code    text,
     error_message text,
@@ -126,6 +125,13 @@ CREATE TABLE fanout_store.history (
 -- Rows die in these as fast as tasks run, and vacuum has to keep up.
 ALTER TABLE fanout_store.task SET (autovacuum_vacuum_cost_delay = 0);
 ALTER TABLE fanout_store.history SET (autovacuum_vacuum_cost_delay = 0);
+
+-- Who may add tasks to a job, besides its owner.
+CREATE TABLE fanout_store.grantee (
+    job           bigint,
+    role          regrole,
+    PRIMARY KEY (job, role)
+);
 
 CREATE SEQUENCE fanout_store.flow_id;
 
@@ -203,10 +209,12 @@ ALTER TABLE fanout_store.job
     ENABLE ALWAYS TRIGGER forget_database, ENABLE REPLICA TRIGGER forget_database_again;
 
 -- A dump has no name for a role that was dropped, and where it is restored the
--- number may be another role's.  So it leaves out what such a role owned.
+-- number may be another role's.  So it leaves out what such a role owned or
+-- was granted.
 DO $$
 DECLARE
-    owned CONSTANT text := 'owner::oid IN (SELECT oid FROM pg_catalog.pg_roles)';
+    roles CONSTANT text := '(SELECT oid FROM pg_catalog.pg_roles)';
+    owned CONSTANT text := 'owner::oid IN ' || roles;
     jobs CONSTANT text := '(SELECT id FROM fanout_store.job WHERE ' || owned || ')';
     flows CONSTANT text := '(SELECT id FROM fanout_store.flow WHERE ' || owned || ')';
     rel record;
@@ -224,6 +232,8 @@ BEGIN
             PERFORM pg_catalog.pg_extension_config_dump(rel.name, CASE
                 WHEN rel.relname IN ('job', 'flow') THEN 'WHERE ' || owned
                 WHEN rel.relname IN ('task', 'history') THEN 'WHERE job IN ' || jobs
+                WHEN rel.relname = 'grantee'
+                    THEN 'WHERE job IN ' || jobs || ' AND role::oid IN ' || roles
                 WHEN rel.relname = 'step' THEN 'WHERE run IN ' || jobs || ' OR flow IN ' || flows
                 ELSE ''
             END);

@@ -1,6 +1,7 @@
 """What a dump or a subscription must not bring to life elsewhere."""
 
 import flows
+import queues
 from harness import PAUSED, WORK, keys, raises, upto
 
 PACKAGE = "dbms_parallel_execute"
@@ -41,6 +42,26 @@ def test_dump_leaves_out_what_a_dropped_role_owned(server, db):
     user.wait(job)
     user.wait(flows.start(user))
     assert restored.done() == [1, 1]
+
+
+def test_dump_leaves_out_what_a_dropped_role_was_granted(server, db):
+    dropped, kept = db.role(usage=False), db.role()
+    job = queues.create(db)
+    for role in dropped, kept:
+        db.call("grant_queue", "q", role)
+    db.run(f"DROP ROLE {dropped}")
+    assert db.value("SELECT grantees::text[] FROM fanout.queues") == [kept]
+
+    restored = server.restore(db)
+    grantees = "SELECT role::text FROM fanout_store.grantee"
+    assert restored.column(grantees) == [kept]
+    queues.enqueue(restored.connect(kept), 1)
+    restored.call("resume", job)
+    restored.until_done([1])
+    restored.call("cancel", job)
+    restored.wait(job, raise_error=False)
+    restored.call("drop_job", job)
+    restored.until(f"SELECT NOT EXISTS ({grantees})")
 
 
 def test_subscriber_has_the_publishers_jobs_paused(private_server):

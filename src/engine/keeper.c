@@ -26,6 +26,7 @@
 #include "engine/tidy.h"
 #include "engine/transaction.h"
 #include "engine/wakeup.h"
+#include "store/grant.h"
 #include "store/history.h"
 #include "store/unlogged.h"
 
@@ -254,6 +255,7 @@ keeper_purge(Job *job)
 		transaction_begin();
 	}
 	unlogged_forget(job->id);
+	grant_forget(job->id);
 	job_delete(job->id);
 }
 

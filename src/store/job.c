@@ -55,7 +55,6 @@ static const Column columns[] = {
 	NULLABLE(VARLENA, Job, types),
 	NULLABLE(VARLENA, Job, spec),
 	REQUIRED(VARLENA, Job, session),
-	NULLABLE(VARLENA, Job, grantees),
 	FAILURE_COLUMNS(Job),
 };
 

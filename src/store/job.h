@@ -73,7 +73,6 @@ typedef struct Job
 	ArrayType *types;
 	Jsonb *spec;
 	ArrayType *session;
-	ArrayType *grantees;
 	Failure failure;
 
 	void *cache; /* not stored: the kind's, in the same memory context */

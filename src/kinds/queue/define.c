@@ -20,6 +20,7 @@
 #include "engine/wakeup.h"
 #include "kinds/kinds.h"
 #include "kinds/queue/queue.h"
+#include "store/grant.h"
 
 /* Sets the statement or a callback, if that is what the name stands for. */
 static bool
@@ -136,34 +137,17 @@ fanout_create_queue(PG_FUNCTION_ARGS)
 static void
 queue_set_grant(FunctionCallInfo fcinfo, const char *function, bool granted)
 {
-	Datum *roles = palloc(sizeof(Datum));
-	int count = 0;
-	int kept = 0;
-	Datum role;
+	Oid role;
 	Job *job;
 
 	engine_require_writable(function);
 	job = queue_find(arg_text(fcinfo, 0, "queue"), false);
 	job = job_require_own(job_lock(job->id), job->id);
-	role = arg_required(fcinfo, 1, "role");
+	role = DatumGetObjectId(arg_required(fcinfo, 1, "role"));
 	if (granted)
-		GetUserNameFromId(DatumGetObjectId(role), false);
-
-	if (job->grantees)
-		deconstruct_array(job->grantees, REGROLEOID, sizeof(Oid), true,
-						  TYPALIGN_INT, &roles, NULL, &count);
-	roles = repalloc(roles, (count + 1) * sizeof(Datum));
-	for (int i = 0; i < count; i++)
-		if (DatumGetObjectId(roles[i]) != DatumGetObjectId(role))
-			roles[kept++] = roles[i];
-	if (granted)
-		roles[kept++] = role;
-
-	job->grantees = kept == 0
-						? NULL
-						: construct_array(roles, kept, REGROLEOID, sizeof(Oid),
-										  true, TYPALIGN_INT);
-	lifecycle_save(job);
+		GetUserNameFromId(role, false);
+	grant_set(job->id, role, granted);
+	job_invalidate();
 }
 
 PG_FUNCTION_INFO_V1(fanout_grant_queue);

@@ -13,6 +13,7 @@
 
 #include "kinds/kinds.h"
 #include "kinds/queue/queue.h"
+#include "store/grant.h"
 
 /* The queues that this backend has used, in a context of their own. */
 static MemoryContext cache_context;
@@ -23,9 +24,10 @@ static bool cache_is_stale;
 static bool
 may_enqueue(const Job *job)
 {
-	for (int i = 0; i < array_count(job->grantees); i++)
-		if (has_privs_of_role(GetUserId(),
-							  ((Oid *) ARR_DATA_PTR(job->grantees))[i]))
+	ListCell *cell;
+
+	foreach (cell, grant_list_roles(job->id))
+		if (has_privs_of_role(GetUserId(), lfirst_oid(cell)))
 			return true;
 	return false;
 }
