@@ -61,19 +61,28 @@ def split_from_afar(_: Connection, statement: str) -> float:
 
 
 def update() -> Iterator[Figure]:
+    """On a stock server, and on one whose WAL writer needs no nudging."""
+    yield Figure(f"remote split of {ROWS:,} rows vs the same one run there",
+                 *update_times("DEFAULT"), "s", at_most=1.1)
+    yield Figure("  with wal_writer_delay = 2ms there",
+                 *update_times("'2ms'"), "s", at_most=1.1)
+
+
+def update_times(wal_writer_delay: str) -> tuple[float, float]:
     times = {way: list[float]() for way in (split_from_afar, split.split)}
     for way in [*times] * copy.ROUNDS:
         with split.database(split.orders()) as db:
             [expected] = db.execute(digest(
                 "(SELECT id, invoice, qty, price, "
                 "(price * qty)::numeric(12, 2), hits, note FROM orders)"))
-            db.execute("CHECKPOINT")
+            db.execute("ALTER SYSTEM SET wal_writer_delay = " +
+                       wal_writer_delay)
+            db.execute("SELECT pg_reload_conf(); CHECKPOINT")
             times[way].append(way(db, split.BACKFILL))
             check(db, digest("orders"), *expected)
 
     far, near = (median(each) for each in times.values())
-    yield Figure(f"remote split of {ROWS:,} rows vs the same one run there",
-                 far, near, "s", at_most=1.1)
+    return far, near
 
 
 def copy_from_afar(_: Connection, tables: copy.Tables) -> float:
