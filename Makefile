@@ -2,6 +2,9 @@ EXTVERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" pg_fanout.cont
 SRCS := $(sort $(shell find src -name '*.c'))
 HDRS := $(sort $(shell find src -name '*.h'))
 
+C_STANDARD = -std=gnu23
+OLDEST_GCC = 16
+
 # The install script is these files, joined in this order.
 SCHEMA := $(addprefix sql/, store.sql jobs.sql control.sql views.sql \
 	queue.sql flow.sql mermaid.sql split.sql copy.sql grants.sql)
@@ -12,6 +15,7 @@ EXTENSION = pg_fanout
 DATA = $(wildcard sql/upgrades/*.sql)
 DATA_built = sql/pg_fanout--$(EXTVERSION).sql
 PG_CPPFLAGS = -Isrc -I$(libpq_srcdir) -DFANOUT_VERSION='"$(EXTVERSION)"'
+PG_CFLAGS = $(C_STANDARD)
 
 # Calls between our files stay ours, whatever else the server has loaded.
 SHLIB_LINK = -Wl,-Bsymbolic $(libpq)
@@ -51,6 +55,9 @@ $(OBJS) $(CLI_OBJS): build/built-for
 
 .PHONY: always
 build/built-for: always
+	@[ "$$(echo __GNUC__ | $(CC) -E -P -)" -ge $(OLDEST_GCC) ] || \
+		{ echo "pg_fanout needs GCC $(OLDEST_GCC) or later, and $(CC) is not:" \
+			"put one on the path as gcc, or set CC" >&2; exit 1; }
 	@mkdir -p build
 	@echo $(MAJORVERSION) | cmp -s - $@ || echo $(MAJORVERSION) > $@
 

@@ -16,6 +16,7 @@
 #include "catalog/pg_tablespace.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
+#include "nodes/nodeFuncs.h"
 #include "parser/parse_relation.h"
 #include "parser/parse_type.h"
 #include "replication/walsender.h"
@@ -86,6 +87,15 @@ heap_replace(Relation heap, ItemPointer old, HeapTuple tuple)
 #define is_json_aggregate(node, over) false
 #define json_array_query(node) ((Node *) NULL)
 #define heap_replace simple_heap_update
+
+/* Its walkers are declared with "()", which in C23 means no parameters. */
+#define AS_WALKER(walker) ((bool (*)(void))(pg_funcptr_t) (walker))
+#define expression_tree_walker(node, walker, context)                          \
+	expression_tree_walker(node, AS_WALKER(walker), context)
+#define query_tree_walker(query, walker, context, flags)                       \
+	query_tree_walker(query, AS_WALKER(walker), context, flags)
+#define raw_expression_tree_walker(node, walker, context)                      \
+	raw_expression_tree_walker(node, AS_WALKER(walker), context)
 
 static inline bool
 sender_is_physical(const WalSnd *sender)

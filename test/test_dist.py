@@ -59,3 +59,10 @@ def test_dist_refuses_another_version(unpacked, file):
     result = make(unpacked, "dist")
     assert result.returncode != 0
     assert f"{file} does not have" in result.stderr
+
+
+def test_an_older_compiler_is_refused_by_name(unpacked):
+    result = make(unpacked, "CC=gcc -U__GNUC__ -D__GNUC__=15")
+    assert result.returncode != 0
+    assert "needs GCC 16 or later" in result.stderr
+    assert not list(unpacked.rglob("*.o"))

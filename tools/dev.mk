@@ -3,6 +3,8 @@
 
 # Debian's Python packages are for this interpreter.
 PYTHON3 ?= /usr/bin/python3
+CLANG_FORMAT ?= clang-format-22
+CLANG_TIDY ?= clang-tidy-22
 export PG_CONFIG
 
 C_SRCS = $(SRCS) $(CLI_SRCS)
@@ -45,22 +47,23 @@ bench:
 
 format:
 	@tools/packages.sh lint
-	clang-format -i $(C_SRCS) $(C_HDRS)
+	$(CLANG_FORMAT) -i $(C_SRCS) $(C_HDRS)
 
 lint:
 	@tools/packages.sh lint
 	@$(MAKE) --no-print-directory lint-c lint-scripts
 
 # Headers outside the checkout become system headers, which draw no warnings.
-LINT_FLAGS = $(patsubst -I/%,-isystem /%,$(subst -I$(CURDIR),-I.,$(CPPFLAGS)))
+LINT_FLAGS = $(C_STANDARD) \
+	$(patsubst -I/%,-isystem /%,$(subst -I$(CURDIR),-I.,$(CPPFLAGS)))
 
 lint-c:
 	tools/layers.sh
-	clang-format --dry-run -Werror $(C_SRCS) $(C_HDRS)
+	$(CLANG_FORMAT) --dry-run -Werror $(C_SRCS) $(C_HDRS)
 	$(CC) -fsyntax-only -Wall -Wextra -Wno-unused-parameter -Werror \
 		$(LINT_FLAGS) $(C_SRCS)
 	printf '%s\n' $(C_SRCS) | \
-		xargs -P 2 -I {} clang-tidy --quiet {} -- \
+		xargs -P 2 -I {} $(CLANG_TIDY) --quiet {} -- \
 		-fno-caret-diagnostics $(LINT_FLAGS)
 
 lint-scripts:

@@ -1,6 +1,7 @@
 #!/bin/sh
 # Install the Debian packages that a group of make targets needs and that are
 # missing. PostgreSQL itself is left out if $PG_CONFIG names a complete one.
+# So are GCC and Node.js, of which Debian 12 has only older versions.
 set -eu
 
 pg_config=${PG_CONFIG:-pg_config}
@@ -48,17 +49,14 @@ test)
         wanted="$wanted mariadb-server-core mariadb-client-core"
     fi
     ;;
-lint) wanted="python3-psycopg clang-format clang-tidy flake8 mypy shellcheck" ;;
-bench)
-    wanted="python3-psycopg pgcopydb"
-    command -v npm >/dev/null || wanted="$wanted nodejs npm"
-    ;;
+lint) wanted="python3-psycopg clang-format-22 clang-tidy-22 flake8 mypy shellcheck" ;;
+bench) wanted="python3-psycopg pgcopydb" ;;
 *)
     echo "usage: $0 build|deb|test|lint|bench" >&2
     exit 2
     ;;
 esac
-wanted="gcc libc6-dev make python3 $wanted"
+wanted="binutils libc6-dev make python3 $wanted"
 
 if ! has_server; then
     if [ "$pg_config" != pg_config ]; then

@@ -17,6 +17,7 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
+#include "compat.h"
 #include "engine/check.h"
 #include "engine/guard.h"
 #include "engine/statement.h"

@@ -67,7 +67,7 @@ worker_is_dormant(const Worker *worker, TimestampTz now)
 	{
 		TimestampTz at;
 		int64 used; /* microseconds of CPU */
-	} * looks;
+	} *looks;
 	struct Look *last;
 	struct Look before;
 	struct timespec used;

@@ -40,9 +40,7 @@ typedef struct Setting
 } Setting;
 
 #define SETTING(name, type, min, max, initial)                                 \
-	{                                                                          \
-		CppAsString(name), type, offsetof(Job, name), min, max, initial, NULL  \
-	}
+	{CppAsString(name), type, offsetof(Job, name), min, max, initial, NULL}
 
 static void assign_max_lag(Job *job, char *text);
 static void assign_pause_when(Job *job, char *text);

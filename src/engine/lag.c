@@ -94,7 +94,7 @@ sender_identify(int index, int pid, uint32 *id)
 	{
 		int pid;
 		uint32 id;
-	} * known;
+	} *known;
 
 	if (!known)
 		known = MemoryContextAllocZero(TopMemoryContext,

@@ -33,18 +33,11 @@ typedef struct Record
 	int nfields;
 } Record;
 
-#define RECORD(type, fields)                                                   \
-	{                                                                          \
-		sizeof(type), (fields), lengthof(fields)                               \
-	}
+#define RECORD(type, fields) {sizeof(type), (fields), lengthof(fields)}
 #define RECORD_FIELD(type, name, kind)                                         \
-	{                                                                          \
-#name, offsetof(type, name), FIELD_##kind, NULL                        \
-	}
+	{#name, offsetof(type, name), FIELD_##kind, NULL}
 #define RECORD_LIST(type, name, record)                                        \
-	{                                                                          \
-#name, offsetof(type, name), FIELD_RECORDS, &(record)                  \
-	}
+	{#name, offsetof(type, name), FIELD_RECORDS, &(record)}
 
 extern Jsonb *record_pack(const Record *record, const void *value);
 extern void *record_unpack(const Record *record, Jsonb *packed);

@@ -37,14 +37,8 @@ typedef struct Column
 	bool nullable; /* a zero field is NULL */
 } Column;
 
-#define REQUIRED(type, row, field)                                             \
-	{                                                                          \
-		offsetof(row, field), COLUMN_##type, false                             \
-	}
-#define NULLABLE(type, row, field)                                             \
-	{                                                                          \
-		offsetof(row, field), COLUMN_##type, true                              \
-	}
+#define REQUIRED(type, row, field) {offsetof(row, field), COLUMN_##type, false}
+#define NULLABLE(type, row, field) {offsetof(row, field), COLUMN_##type, true}
 #define FAILURE_COLUMNS(row)                                                   \
 	NULLABLE(SQLSTATE, row, failure.code),                                     \
 		NULLABLE(TEXT, row, failure.message),                                  \
@@ -80,10 +74,9 @@ typedef struct Table
 } Table;
 
 #define TABLE(table_name, table_columns)                                       \
-	{                                                                          \
-		.name = (table_name), .columns = (table_columns),                      \
-		.ncolumns = lengthof(table_columns)                                    \
-	}
+	{.name = (table_name),                                                     \
+	 .columns = (table_columns),                                               \
+	 .ncolumns = lengthof(table_columns)}
 
 /*
  * An index scan under a snapshot of its own, taken when the first row is asked

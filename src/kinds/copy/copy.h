@@ -314,15 +314,15 @@ transfer_table(const Transfer *transfer)
 static inline Probe
 transfer_probe(const Transfer *transfer)
 {
-	return (Probe){transfer_table(transfer), false, transfer->complex,
-				   transfer->signature};
+	return (Probe) {transfer_table(transfer), false, transfer->complex,
+					transfer->signature};
 }
 
 static inline Probe
 portion_probe(const Portion *portion)
 {
-	return (Probe){portion->relation, portion->only, portion->complex,
-				   portion->signature};
+	return (Probe) {portion->relation, portion->only, portion->complex,
+					portion->signature};
 }
 
 /* Has a turn of the director made that server's tables ready? */
@@ -337,7 +337,7 @@ targets_are_prepared(const Copy *copy, const char *server)
 static inline Site
 target_site(const char *server)
 {
-	return (Site){.server = server, .line = 1};
+	return (Site) {.server = server, .line = 1};
 }
 
 static inline bool
