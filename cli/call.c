@@ -30,7 +30,7 @@ call_connect(const char *url_option, const char *server_option)
 	if (!option(url_option) && !option(server_option) && !hub_url())
 		query_hint_missing_table("Name your database with --on or --db.");
 	if (!option(url_option))
-		return NULL;
+		return nullptr;
 	if (option(server_option))
 		fail(EXIT_USAGE, "--%s and --%s cannot be used together", url_option,
 			 server_option);
@@ -94,7 +94,7 @@ call_add(Call *call, const char *parameter, const char *value)
 void
 call_add_link(Call *call, const char *parameter, PGconn *conn)
 {
-	call_add(call, parameter, conn ? link_name(conn) : NULL);
+	call_add(call, parameter, conn ? link_name(conn) : nullptr);
 }
 
 /* Adds the options that are parameters. */
@@ -106,8 +106,8 @@ call_try(Call *call)
 			call_append(call, option_sql_name(entry), option_value(entry),
 						entry->type == OPT_LIST);
 	appendPQExpBufferChar(&call->sql, ')');
-	return PQexecParams(hub(), call->sql.data, call->count, NULL, call->values,
-						NULL, NULL, 0);
+	return PQexecParams(hub(), call->sql.data, call->count, nullptr,
+						call->values, nullptr, nullptr, 0);
 }
 
 /* The same, but the result is never an error. */

@@ -10,7 +10,7 @@
 
 #include "fail.h"
 
-#define MAX_CALL_ARGUMENTS 16
+constexpr int MAX_CALL_ARGUMENTS = 16;
 
 typedef struct Call
 {

@@ -39,7 +39,7 @@ option_for_one_table(void)
 	for (size_t i = 0; i < lengthof(names); i++)
 		if (option(names[i]))
 			return names[i];
-	return NULL;
+	return nullptr;
 }
 
 static char *
@@ -209,7 +209,7 @@ command_copy(char **tables)
 	call_add_link(call, "target_server", target);
 	job = call_submit(call);
 
-	unused_schema = NULL;
+	unused_schema = nullptr;
 	PQfinish(from);
 	PQfinish(target);
 	return call_commit(job);

@@ -48,11 +48,11 @@ static const char facts[] =
 
 /* clang-format off */
 static const Check checks[] = {
-	{HUB, "problem", "PostgreSQL is 15 or later", "version >= 150000", NULL, "NULL"},
-	{TARGET, "problem", "PostgreSQL is 14 or later", "version >= 140000", NULL, "NULL"},
-	{SOURCE, "problem", "PostgreSQL is 12 or later", "version >= 120000", NULL, "NULL"},
+	{HUB, "problem", "PostgreSQL is 15 or later", "version >= 150000", nullptr, "NULL"},
+	{TARGET, "problem", "PostgreSQL is 14 or later", "version >= 140000", nullptr, "NULL"},
+	{SOURCE, "problem", "PostgreSQL is 12 or later", "version >= 120000", nullptr, "NULL"},
 	{HUB | TARGET, "problem", "the server is a primary", "NOT pg_is_in_recovery()",
-	 NULL, "NULL"},
+	 nullptr, "NULL"},
 	{HUB, "problem", "pg_fanout's files are installed", "default_version IS NOT NULL",
 	 "on the server, in pg_fanout's sources", "'make && sudo make install'"},
 	{HUB, "problem", "the library is preloaded", "pool IS NOT NULL", IN_CONF,
@@ -137,7 +137,7 @@ examine(PGconn *conn, const char *flag, Subject subject)
 			continue;
 		holds = *query_field(result, 0, "holds") == 't';
 		finding_print(flag, check, holds ? "ok" : check->severity,
-					  holds ? NULL : query_field(result, 0, "remedy"));
+					  holds ? nullptr : query_field(result, 0, "remedy"));
 		has_problem |= !holds && strcmp(check->severity, "problem") == 0;
 	}
 }
@@ -146,7 +146,7 @@ static PGconn *
 patient(const char *flag)
 {
 	return option(flag) ? url_connect(option(flag), psprintf("--%s", flag))
-						: NULL;
+						: nullptr;
 }
 
 ExitCode

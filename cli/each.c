@@ -23,7 +23,7 @@ key_type(Oid type)
 {
 	char *name =
 		type >= FirstGenbkiObjectId
-			? NULL
+			? nullptr
 			: query_value(
 				  hub(),
 				  "SELECT format_type(oid, -1) FROM pg_type"
@@ -54,7 +54,7 @@ keys_copy_row(const PGresult *row)
 	const char **values = pg_malloc((PQnfields(row) + 1) * sizeof(char *));
 
 	for (int i = 0; i < PQnfields(row); i++)
-		values[i] = PQgetisnull(row, 0, i) ? NULL : PQgetvalue(row, 0, i);
+		values[i] = PQgetisnull(row, 0, i) ? nullptr : PQgetvalue(row, 0, i);
 	query_copy_row(hub(), PQnfields(row), values);
 	free(values);
 }
@@ -74,10 +74,11 @@ keys_bring(PGconn *on, const char *query)
 	 */
 	query_script(on, "BEGIN READ ONLY; SET LOCAL DateStyle = ISO;"
 					 "SET LOCAL extra_float_digits = 3");
-	if (!PQsendQueryParams(on, query, 0, NULL, NULL, NULL, NULL, 0))
-		query_check(on, NULL);
+	if (!PQsendQueryParams(on, query, 0, nullptr, nullptr, nullptr, nullptr, 0))
+		query_check(on, nullptr);
 	PQsetSingleRowMode(on);
-	for (bool first = true; (result = PQgetResult(on)) != NULL; first = false)
+	for (bool first = true; (result = PQgetResult(on)) != nullptr;
+		 first = false)
 	{
 		if (PQresultStatus(result) != PGRES_FATAL_ERROR &&
 			PQnfields(result) == 0)
@@ -111,7 +112,7 @@ command_each(char **arguments)
 	call_adopt_settings(on);
 	call_add(call, "keys", on ? keys_bring(on, keys) : keys);
 	call_add(call, "statement", arguments[0]);
-	links_make(on, NULL);
+	links_make(on, nullptr);
 	call_add_link(call, "server", on);
 	PQfinish(on);
 	return call_commit(call_submit(call));

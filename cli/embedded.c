@@ -24,9 +24,9 @@
 #include "text.h"
 #include "url.h"
 
-#define POLL_MICROSECONDS 2000
-#define START_SECONDS 300 /* recovery may take long */
-#define STOP_SECONDS 10
+constexpr int POLL_MICROSECONDS = 2000;
+constexpr int START_SECONDS = 300; /* recovery may take long */
+constexpr int STOP_SECONDS = 10;
 
 /* Whatever the environment says, here is all that decides where and how. */
 char *
@@ -56,19 +56,19 @@ server_connect(void)
 {
 	static char *url;
 	char **saved = environ;
-	char *nothing[] = {NULL};
+	char *nothing[] = {nullptr};
 	PGconn *conn;
 
 	if (!url)
 		url =
 			psprintf("%s passfile=/nonexistent", embedded_url(state_file("")));
 	environ = nothing;
-	conn = url_attempt(url, NULL);
+	conn = url_attempt(url, nullptr);
 	environ = saved;
 	if (PQstatus(conn) == CONNECTION_OK)
 		return conn;
 	PQfinish(conn);
-	return NULL;
+	return nullptr;
 }
 
 /* The data directory appears whole, or not at all. */
@@ -82,9 +82,9 @@ server_create(int claim, int log)
 					"--encoding=UTF8",
 					"--locale=C",
 					"--no-instructions",
-					NULL};
+					nullptr};
 	char *remove[] = {"/bin/rm", "-rf", psprintf("%s/data.new", SERVER_PATH),
-					  NULL};
+					  nullptr};
 	char *draft = state_file("data.new");
 
 	/* Root must not follow what the server's account may have put there. */
@@ -100,7 +100,7 @@ server_create(int claim, int log)
 static void
 server_start(int claim)
 {
-	char *argv[] = {program_self(), MINDER_OPTION, NULL};
+	char *argv[] = {program_self(), MINDER_OPTION, nullptr};
 	int log = state_open_log();
 
 	if (state_is_gone())
@@ -186,7 +186,7 @@ server_is_idle(PGconn *conn)
 			   "   AND NOT EXISTS (SELECT FROM fanout.jobs"
 			   "                   WHERE state IN ('pending', 'running') OR tidying)",
 			   NO_PARAMS) &&
-		   !links_serve_dropped(conn, NULL, NULL);
+		   !links_serve_dropped(conn, nullptr, nullptr);
 }
 
 /* Closes the connection, and returns whether the server should stop. */
@@ -246,7 +246,7 @@ embedded_mind(void)
 					"--cluster_name=fanout",
 					"--shared_preload_libraries=pg_fanout",
 					"--max_worker_processes=80",
-					NULL};
+					nullptr};
 	const struct timespec second = {.tv_sec = 1};
 	sigset_t child;
 	pid_t postmaster;
@@ -255,11 +255,11 @@ embedded_mind(void)
 	sigemptyset(&child);
 	sigaddset(&child, SIGCHLD);
 	signal(SIGCHLD, SIG_DFL);
-	sigprocmask(SIG_BLOCK, &child, NULL);
+	sigprocmask(SIG_BLOCK, &child, nullptr);
 	postmaster = process_start(argv, SERVER_FD, STDERR_FILENO, true);
 
-	while (sigtimedwait(&child, NULL, &second) < 0 ||
-		   waitpid(postmaster, NULL, WNOHANG) == 0)
+	while (sigtimedwait(&child, nullptr, &second) < 0 ||
+		   waitpid(postmaster, nullptr, WNOHANG) == 0)
 		if (state_is_gone())
 			kill(postmaster, SIGQUIT);
 		else if (state_lock_gate(false))

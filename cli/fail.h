@@ -19,17 +19,15 @@ typedef enum ExitCode
 	EXIT_INTERRUPTED = 130
 } ExitCode;
 
-#define NORETURN __attribute__((noreturn))
-
 /* Prints "fanout: " and the message on stderr, as one line of safe text. */
 extern void complain(const char *format, ...) pg_attribute_printf(1, 2);
 
 /* Complains and quits. */
-extern void fail(ExitCode code, const char *format, ...) NORETURN
+[[noreturn]] extern void fail(ExitCode code, const char *format, ...)
 	pg_attribute_printf(2, 3);
 
 /* Runs the cleanups, the latest first, and exits.  A cleanup may fail. */
-extern void quit(ExitCode code) NORETURN;
+[[noreturn]] extern void quit(ExitCode code);
 extern void before_quit(void (*cleanup)(void));
 
 #endif

@@ -17,7 +17,7 @@
 #include "text.h"
 
 #define TICK_SECONDS 0.2
-#define FAILURES_SHOWN 3
+constexpr int FAILURES_SHOWN = 3;
 
 static volatile sig_atomic_t interrupted;
 
@@ -34,7 +34,7 @@ follow_catch_interrupt(void)
 	struct sigaction action = {.sa_handler = on_interrupt,
 							   .sa_flags = SA_RESETHAND | SA_RESTART};
 
-	sigaction(SIGINT, &action, NULL);
+	sigaction(SIGINT, &action, nullptr);
 }
 
 static bool

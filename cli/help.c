@@ -26,7 +26,7 @@ static const Term variables[] =
 	{{"FANOUT_DB", "the default for --db"},
 	 {"XDG_STATE_HOME", "has the embedded server; by default ~/.local/state"},
 	 {"NO_COLOR", "turns colour off"},
-	 {NULL}};
+	 {nullptr}};
 
 static const struct
 {

@@ -14,7 +14,7 @@
 #include "text.h"
 #include "url.h"
 
-#define RECONNECT_SECONDS 60
+constexpr int RECONNECT_SECONDS = 60;
 
 static PGconn *conn;
 static bool has_extension;
@@ -25,7 +25,7 @@ hub_url(void)
 {
 	const char *url = option("db") ? option("db") : getenv("FANOUT_DB");
 
-	return url && *url ? url : NULL;
+	return url && *url ? url : nullptr;
 }
 
 static void
@@ -72,7 +72,7 @@ hub(void)
 		fail(
 			EXIT_SETUP,
 			"database \"%s\" lacks the extension pg_fanout; name it with --on, which needs none, or run: %s",
-			PQdb(conn), hub_command("doctor", NULL));
+			PQdb(conn), hub_command("doctor", nullptr));
 	has_extension = true;
 	return conn;
 }

@@ -14,7 +14,7 @@
 #include "table.h"
 #include "text.h"
 
-#define FAILURES_SHOWN 10
+constexpr int FAILURES_SHOWN = 10;
 
 #define LISTED_JOBS                                                                 \
 	" FROM fanout.jobs j"                                                           \
@@ -50,7 +50,7 @@ command_jobs(char **arguments)
 				"                 left(statement, 200)) AS job" LISTED_JOBS
 				" ORDER BY id",
 				PARAMS(all)),
-			NULL);
+			nullptr);
 	return EXIT_OK;
 }
 
@@ -132,7 +132,7 @@ command_report(char **arguments)
 		path = psprintf("fanout-%s.html", job);
 	if (!(out = is_piped ? stdout : fopen(path, "w")))
 		fail(EXIT_SYSTEM, "could not create \"%s\": %m", path);
-	report_write(hub(), strtoll(job, NULL, 10), out);
+	report_write(hub(), strtoll(job, nullptr, 10), out);
 	if (is_piped)
 		return EXIT_OK;
 	if (ferror(out) || fclose(out) != 0)

@@ -10,7 +10,7 @@
 #include "query.h"
 #include "text.h"
 
-#define TIDY_SECONDS 10
+constexpr int TIDY_SECONDS = 10;
 
 #define OWN_JOBS                                                               \
 	"SELECT max(id) FROM fanout.jobs"                                          \
@@ -45,7 +45,7 @@ job_find_unfinished(void)
 					OWN_JOBS " AND state NOT IN ('succeeded', 'cancelled')",
 					NO_PARAMS);
 
-	return job ? job : job_find(NULL);
+	return job ? job : job_find(nullptr);
 }
 
 /* Whether its row in fanout.jobs meets an SQL condition. */
@@ -69,7 +69,7 @@ job_await_tidying(const char *job)
 	double deadline = clock_seconds() + TIDY_SECONDS;
 
 	for (long pause = 1000;
-		 job_is(job, "tidying") || links_serve_dropped(hub(), NULL, job);
+		 job_is(job, "tidying") || links_serve_dropped(hub(), nullptr, job);
 		 pause = Min(pause + pause / 4, 100000))
 	{
 		if (clock_seconds() > deadline)

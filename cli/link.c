@@ -190,7 +190,7 @@ links_make(PGconn *one, PGconn *other)
 	int first;
 
 	for (int i = 0; i < 2; i++)
-		made[i] = conns[i] ? link_name(conns[i]) : NULL;
+		made[i] = conns[i] ? link_name(conns[i]) : nullptr;
 
 	/* Locks are taken in the order of the names. */
 	first = made[0] && made[1] && strcmp(made[0], made[1]) > 0;
@@ -236,7 +236,7 @@ links_assign(const char *job)
 		if (made[i])
 			link_set_jobs(
 				made[i],
-				links_serve_dropped(hub(), made[i], NULL)
+				links_serve_dropped(hub(), made[i], nullptr)
 					? "array_append(array_remove(jobs, $2), $2)"
 					: "ARRAY(SELECT id FROM fanout.jobs"
 					  "      WHERE id = ANY (jobs) AND (state <> 'succeeded' OR tidying)"
@@ -288,8 +288,8 @@ links_given(const PGresult *links, const char *job)
 	for (size_t i = 0; i < lengthof(flags); i++)
 	{
 		const char *url = option(flags[i] + strlen("--"));
-		PGconn *conn = url ? url_connect(url, flags[i]) : NULL;
-		const char *name = conn ? link_name(conn) : NULL;
+		PGconn *conn = url ? url_connect(url, flags[i]) : nullptr;
+		const char *name = conn ? link_name(conn) : nullptr;
 		int row = 0;
 
 		if (!name)
@@ -354,7 +354,7 @@ link_sweep(PGconn *conn, const char *name, bool embedded)
 	bool exists = PQntuples(verdict) > 0;
 
 	if (verdict && !(exists && *PQgetvalue(verdict, 0, 1) == 't') &&
-		!links_serve_dropped(conn, name, NULL))
+		!links_serve_dropped(conn, name, nullptr))
 	{
 		if (embedded)
 			state_forget_password(name);

@@ -11,11 +11,11 @@
 #include "help.h"
 #include "options.h"
 
-#define STATEMENTS (CMD_SPLIT | CMD_EACH)
-#define MAKERS (STATEMENTS | CMD_COPY)
-#define RESTARTERS (CMD_RESUME | CMD_RETRY)
-#define RUNNERS (MAKERS | RESTARTERS)
-#define ALL (~0)
+constexpr int STATEMENTS = CMD_SPLIT | CMD_EACH;
+constexpr int MAKERS = STATEMENTS | CMD_COPY;
+constexpr int RESTARTERS = CMD_RESUME | CMD_RETRY;
+constexpr int RUNNERS = MAKERS | RESTARTERS;
+constexpr int ALL = ~0;
 
 /* clang-format off */
 const Option options[] = {
@@ -25,15 +25,15 @@ const Option options[] = {
 	 "a postgres_fdw server, in place of --on"},
 	{"keys", OPT_TEXT, "SQL", CMD_EACH, USE_OWN,
 	 "a query; each row is a task, and its $1 to $n"},
-	{"no-atomic", OPT_FALSE, NULL, CMD_EACH, USE_PARAMETER,
+	{"no-atomic", OPT_FALSE, nullptr, CMD_EACH, USE_PARAMETER,
 	 "run outside a transaction, as VACUUM must"},
-	{"explain", OPT_TRUE, NULL, CMD_SPLIT, USE_OWN,
+	{"explain", OPT_TRUE, nullptr, CMD_SPLIT, USE_OWN,
 	 "show how it would be split, and run nothing"},
 	{"relation", OPT_TEXT, "TABLE", CMD_SPLIT, USE_PARAMETER,
 	 "the table to cut into ranges"},
 	{"chunk-rows", OPT_INTEGER, "N", CMD_SPLIT, USE_PARAMETER,
 	 "about how many rows a range has"},
-	{"independent", OPT_TRUE, NULL, CMD_SPLIT, USE_PARAMETER,
+	{"independent", OPT_TRUE, nullptr, CMD_SPLIT, USE_PARAMETER,
 	 "your word that no range affects another"},
 	{"from", OPT_URL, "URL", CMD_COPY, USE_OWN,
 	 "the database to read"},
@@ -55,7 +55,7 @@ const Option options[] = {
 	 "a condition on the rows, as after WHERE"},
 	{"columns", OPT_LIST, "A,B", CMD_COPY, USE_PARAMETER,
 	 "the columns to copy"},
-	{"no-consistent", OPT_FALSE, NULL, CMD_COPY, USE_PARAMETER,
+	{"no-consistent", OPT_FALSE, nullptr, CMD_COPY, USE_PARAMETER,
 	 "hold no snapshot"},
 	{"chunk-bytes", OPT_INTEGER, "N", CMD_COPY, USE_PARAMETER,
 	 "about how many bytes a task reads"},
@@ -63,13 +63,13 @@ const Option options[] = {
 	 "the columns to cut by"},
 	{"name", OPT_TEXT, "NAME", MAKERS, USE_PARAMETER,
 	 "a name for the job"},
-	{"all", OPT_TRUE, NULL, CMD_JOBS, USE_OWN,
+	{"all", OPT_TRUE, nullptr, CMD_JOBS, USE_OWN,
 	 "list child jobs and old ones too"},
 	{"steps", OPT_LIST, "A,B", CMD_RESUME, USE_PARAMETER,
 	 "the steps of a flow to run again"},
 	{"task", OPT_INTEGER, "N", CMD_RETRY, USE_PARAMETER,
 	 "only this task"},
-	{"force", OPT_TRUE, NULL, CMD_DROP, USE_OWN,
+	{"force", OPT_TRUE, nullptr, CMD_DROP, USE_OWN,
 	 "even if it runs, or its servers cannot be reached"},
 	{"output", OPT_TEXT, "FILE", CMD_REPORT, USE_OWN,
 	 "by default fanout-JOB.html; - is standard output"},
@@ -107,17 +107,17 @@ const Option options[] = {
 	{"pause-when", OPT_TEXT, "SQL", RUNNERS, USE_SETTING,
 	 "wait while this query is true"},
 
-	{"detach", OPT_TRUE, NULL, RUNNERS, USE_OWN,
+	{"detach", OPT_TRUE, nullptr, RUNNERS, USE_OWN,
 	 "print the job's id, and leave it running"},
-	{"quiet", OPT_TRUE, NULL, RUNNERS | CMD_WATCH, USE_OWN,
+	{"quiet", OPT_TRUE, nullptr, RUNNERS | CMD_WATCH, USE_OWN,
 	 "show no progress"},
-	{"json", OPT_TRUE, NULL, ALL & ~CMD_PSQL, USE_OWN,
+	{"json", OPT_TRUE, nullptr, ALL & ~CMD_PSQL, USE_OWN,
 	 "print the result as JSON"},
 	{"db", OPT_URL, "URL", ALL, USE_OWN,
 	 "use this database's pg_fanout, not the embedded one"},
-	{"help", OPT_TRUE, NULL, ALL, USE_OWN,
+	{"help", OPT_TRUE, nullptr, ALL, USE_OWN,
 	 "show a command's options and examples"},
-	{NULL}
+	{nullptr}
 };
 /* clang-format on */
 
@@ -137,7 +137,7 @@ option(const char *name)
 	for (const Option *entry = options; entry->name; entry++)
 		if (option_value(entry) && strcmp(entry->name, name) == 0)
 			return option_value(entry);
-	return NULL;
+	return nullptr;
 }
 
 char *
@@ -146,7 +146,7 @@ option_sql_name(const Option *entry)
 	char *name =
 		pg_strdup(entry->name + (entry->type == OPT_FALSE ? strlen("no-") : 0));
 
-	for (char *dash = name; (dash = strchr(dash, '-')) != NULL;)
+	for (char *dash = name; (dash = strchr(dash, '-')) != nullptr;)
 		*dash = '_';
 	return name;
 }
@@ -172,7 +172,7 @@ option_find(const char *word, int wanted)
 		if ((entry->commands & wanted) && strlen(entry->name) + 2 == length &&
 			word[1] == '-' && strncmp(entry->name, word + 2, length - 2) == 0)
 			return entry;
-	return NULL;
+	return nullptr;
 }
 
 static bool
@@ -264,7 +264,7 @@ arguments_check(const Command *command, char **arguments, int count)
 const Command *
 options_parse(int argc, char **argv, char ***arguments)
 {
-	const Command *command = NULL;
+	const Command *command = nullptr;
 	bool wants_help = false;
 	bool more_options = true;
 	int count = 0;

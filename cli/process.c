@@ -20,7 +20,7 @@
 char *
 program_self(void)
 {
-	char *path = realpath("/proc/self/exe", NULL);
+	char *path = realpath("/proc/self/exe", nullptr);
 
 	if (!path)
 		fail(EXIT_SYSTEM, "could not resolve /proc/self/exe: %m");
@@ -50,7 +50,7 @@ server_account(void)
 	const struct passwd *account;
 
 	if (geteuid() != 0)
-		return NULL;
+		return nullptr;
 	if (!(account = getpwnam("nobody")))
 		fail(
 			EXIT_SETUP,
@@ -98,14 +98,15 @@ environment_for_server(bool other_account)
 static bool
 child_detach(int directory, int log)
 {
+	int nothing = open("/dev/null", O_RDONLY);
 	sigset_t none;
 
 	sigemptyset(&none);
-	sigprocmask(SIG_SETMASK, &none, NULL);
+	sigprocmask(SIG_SETMASK, &none, nullptr);
 	signal(SIGINT, SIG_DFL);
 	umask(S_IRWXG | S_IRWXO);
 	if (dup2(log, STDOUT_FILENO) < 0 || dup2(log, STDERR_FILENO) < 0 ||
-		dup2(open("/dev/null", O_RDONLY), STDIN_FILENO) < 0 ||
+		nothing < 0 || dup2(nothing, STDIN_FILENO) < 0 ||
 		dup2(directory, SERVER_FD) < 0 || fcntl(SERVER_FD, F_SETFD, 0) < 0)
 		return false;
 	for (int fd = SERVER_FD + 1; fd < FD_SETSIZE; fd++)
@@ -117,8 +118,8 @@ child_detach(int directory, int log)
 pid_t
 process_start(char *const *argv, int directory, int log, bool as_server)
 {
-	const struct passwd *account = as_server ? server_account() : NULL;
-	char **environment = environment_for_server(account != NULL);
+	const struct passwd *account = as_server ? server_account() : nullptr;
+	char **environment = environment_for_server(account != nullptr);
 	pid_t pid = fork();
 
 	if (pid < 0)
@@ -130,8 +131,9 @@ process_start(char *const *argv, int directory, int log, bool as_server)
 	}
 
 	if (child_detach(directory, log) &&
-		(!account || (setgroups(0, NULL) == 0 && setgid(account->pw_gid) == 0 &&
-					  setuid(account->pw_uid) == 0)))
+		(!account ||
+		 (setgroups(0, nullptr) == 0 && setgid(account->pw_gid) == 0 &&
+		  setuid(account->pw_uid) == 0)))
 		execve(argv[0], argv, environment);
 	complain("error: could not run \"%s\"%s: %m", argv[0],
 			 account ? " as user \"nobody\"" : "");

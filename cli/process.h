@@ -11,7 +11,7 @@
  * The embedded server's processes have its directory open as this descriptor,
  * and know it by this path.
  */
-#define SERVER_FD 3
+constexpr int SERVER_FD = 3;
 #define SERVER_PATH "/proc/self/fd/3"
 
 extern char *program_self(void);

@@ -11,12 +11,12 @@
 #include "query.h"
 #include "text.h"
 
-#define BAR_WIDTH 20
-#define RATE_SAMPLES 25
+constexpr int BAR_WIDTH = 20;
+constexpr int RATE_SAMPLES = 25;
 
 /* Lines come after a second, and then less and less often. */
-#define FIRST_LINE_SECONDS 1.0
-#define LONGEST_LINE_SECONDS 30.0
+constexpr double FIRST_LINE_SECONDS = 1.0;
+constexpr double LONGEST_LINE_SECONDS = 30.0;
 
 typedef struct Sample
 {
@@ -50,7 +50,7 @@ number(const PGresult *row, const char *column)
 {
 	const char *value = query_field(row, 0, column);
 
-	return value ? strtod(value, NULL) : 0;
+	return value ? strtod(value, nullptr) : 0;
 }
 
 /* Adds an item to a list, and frees it. */
@@ -113,7 +113,7 @@ bar_draw(const char *label, double percent, const char *text, int columns)
 {
 	int width = columns >= 4 * BAR_WIDTH ? BAR_WIDTH : BAR_WIDTH / 2;
 	int filled = (int) (Min(percent, 100) / 100 * width);
-	char bar[BAR_WIDTH + 1] = {0};
+	char bar[BAR_WIDTH + 1] = {};
 	char *whole, *clipped;
 
 	memset(bar, '-', width);

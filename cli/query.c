@@ -40,7 +40,7 @@ hint_with_options(const char *hint)
 										   {"as \"key\"", "as --key"}};
 
 	for (size_t i = 0; i < lengthof(terms); i++)
-		for (const char *at; (at = strstr(hint, terms[i][0])) != NULL;)
+		for (const char *at; (at = strstr(hint, terms[i][0])) != nullptr;)
 			hint = psprintf("%.*s%s%s", (int) (at - hint), hint, terms[i][1],
 							at + strlen(terms[i][0]));
 	return hint;
@@ -55,10 +55,10 @@ hint_of(const PGresult *result)
 	long long job;
 
 	if (!hint)
-		return NULL;
+		return nullptr;
 	if (strncmp(hint, repeat, strlen(repeat)) != 0)
 		return hint_with_options(hint);
-	job = strtoll(hint + strlen(repeat), NULL, 10);
+	job = strtoll(hint + strlen(repeat), nullptr, 10);
 	return psprintf(
 		"Go on with \"fanout resume %lld\", or start again after \"fanout drop %lld\"%s.",
 		job, job, option("db") ? ", each with this --db" : "");
@@ -90,20 +90,20 @@ query_check(PGconn *conn, PGresult *result)
 PGresult *
 query_run(PGconn *conn, const char *sql, int count, const char *const *values)
 {
-	return query_check(conn, PQexecParams(conn, sql, count, NULL, values, NULL,
-										  NULL, 0));
+	return query_check(conn, PQexecParams(conn, sql, count, nullptr, values,
+										  nullptr, nullptr, 0));
 }
 
 PGresult *
 query_try(PGconn *conn, const char *sql, int count, const char *const *values)
 {
 	PGresult *result =
-		PQexecParams(conn, sql, count, NULL, values, NULL, NULL, 0);
+		PQexecParams(conn, sql, count, nullptr, values, nullptr, nullptr, 0);
 
 	if (is_success(result))
 		return result;
 	PQclear(result);
-	return NULL;
+	return nullptr;
 }
 
 /* Does it succeed, and return a row? */
@@ -123,7 +123,7 @@ query_value(PGconn *conn, const char *sql, int count, const char *const *values)
 	PGresult *result = query_run(conn, sql, count, values);
 	char *value = PQntuples(result) > 0 && !PQgetisnull(result, 0, 0)
 					  ? pg_strdup(PQgetvalue(result, 0, 0))
-					  : NULL;
+					  : nullptr;
 
 	PQclear(result);
 	return value;
@@ -181,9 +181,9 @@ query_copy_end(PGconn *conn)
 {
 	PGresult *result;
 
-	if (PQputCopyEnd(conn, NULL) < 0)
-		query_check(conn, NULL);
-	while ((result = PQgetResult(conn)) != NULL)
+	if (PQputCopyEnd(conn, nullptr) < 0)
+		query_check(conn, nullptr);
+	while ((result = PQgetResult(conn)) != nullptr)
 		PQclear(query_check(conn, result));
 }
 
@@ -192,7 +192,7 @@ query_field(const PGresult *result, int row, const char *column)
 {
 	int number = PQfnumber(result, column);
 
-	return PQgetisnull(result, row, number) ? NULL
+	return PQgetisnull(result, row, number) ? nullptr
 											: PQgetvalue(result, row, number);
 }
 

@@ -12,7 +12,7 @@
 /* A count and an array of parameters, each a string or NULL. */
 #define PARAMS(...)                                                            \
 	lengthof(((const char *[]) {__VA_ARGS__})), ((const char *[]) {__VA_ARGS__})
-#define NO_PARAMS 0, NULL
+#define NO_PARAMS 0, nullptr
 
 /* Runs one statement.  Results are text in UTF-8, and the caller clears them. */
 extern PGresult *query_run(PGconn *conn, const char *sql, int count,

@@ -201,7 +201,7 @@ report_write(PGconn *conn, long long job, FILE *out)
 
 	snprintf(id, sizeof(id), "%lld", job);
 	for (size_t i = 0; i < lengthof(setup); i++)
-		PQclear(query_run(conn, setup[i], 0, NULL));
+		PQclear(query_run(conn, setup[i], 0, nullptr));
 	jobs = query_run(conn, job_sql, 1, &page.job);
 	if (PQntuples(jobs) == 0)
 		fail(EXIT_REFUSED, "job %lld does not exist", job);
@@ -214,5 +214,5 @@ report_write(PGconn *conn, long long job, FILE *out)
 	report_body(&page, record);
 
 	PQclear(jobs);
-	PQclear(query_run(conn, "COMMIT", 0, NULL));
+	PQclear(query_run(conn, "COMMIT", 0, nullptr));
 }

@@ -10,14 +10,14 @@
 #include "query.h"
 #include "report_page.h"
 
-#define STEP_WIDTH 164
-#define STEP_HEIGHT 46
-#define COLUMN_GAP 48
-#define ROW_GAP 18
-#define MARGIN 4
+constexpr int STEP_WIDTH = 164;
+constexpr int STEP_HEIGHT = 46;
+constexpr int COLUMN_GAP = 48;
+constexpr int ROW_GAP = 18;
+constexpr int MARGIN = 4;
 
 /* Of a larger flow, only so much of the critical path is drawn. */
-#define MAX_STEPS 150
+constexpr int MAX_STEPS = 150;
 
 /* Tasks are numbered from 1, parents first. */
 static const char steps_sql[] =
@@ -75,7 +75,7 @@ static double
 graph_mark_critical(const Graph *graph)
 {
 	Record edge = {graph->edges, 0};
-	Step *last = NULL;
+	Step *last = nullptr;
 
 	for (Step *step = graph->steps; step < graph->steps + graph->count; step++)
 	{
@@ -102,7 +102,7 @@ graph_mark_critical(const Graph *graph)
 static void
 graph_arrange(Graph *graph)
 {
-	bool taken[MAX_STEPS][MAX_STEPS] = {0};
+	bool taken[MAX_STEPS][MAX_STEPS] = {};
 	Record edge = {graph->edges, 0};
 	int drawn = 0;
 

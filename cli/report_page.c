@@ -20,7 +20,7 @@ record_text(Record record, const char *column)
 double
 record_number(Record record, const char *column)
 {
-	return strtod(record_text(record, column), NULL);
+	return strtod(record_text(record, column), nullptr);
 }
 
 bool

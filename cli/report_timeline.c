@@ -14,20 +14,24 @@
 #include "report_page.h"
 
 /* Lengths are in the SVG's units. A column is one wide. */
-#define COLUMNS 900
-#define LEFT 130
-#define RIGHT 70
-#define LINE_HEIGHT 11
-#define MIN_LABEL_WIDTH 50
-#define AXIS_HEIGHT 24
-#define CHART_HEIGHT 110
-#define CHART_TOP 8
+constexpr int COLUMNS = 900;
+constexpr int LEFT = 130;
+constexpr int RIGHT = 70;
+constexpr int LINE_HEIGHT = 11;
+constexpr int MIN_LABEL_WIDTH = 50;
+constexpr int AXIS_HEIGHT = 24;
+constexpr int CHART_HEIGHT = 110;
+constexpr int CHART_TOP = 8;
 
-#define BINS 150		   /* of a chart */
-#define MAX_BARS 3000	   /* roughly; beyond that, neighbours are joined */
-#define MAX_LANE_ROWS 32   /* beyond that, bars overlap */
-#define MAX_NAMED_JOBS 12  /* more descendants than this share their lanes */
-#define MAX_LABELLED 20000 /* tasks, since a label costs the server time */
+constexpr int BINS = 150;	   /* of a chart */
+constexpr int MAX_BARS = 3000; /* roughly; beyond that, neighbours are joined */
+constexpr int MAX_LANE_ROWS = 32; /* beyond that, bars overlap */
+
+/* More descendants than this share their lanes. */
+constexpr int MAX_NAMED_JOBS = 12;
+
+/* More tasks than this get no labels, which cost the server time. */
+constexpr int MAX_LABELLED = 20000;
 
 static const char span_sql[] =
 	"SELECT to_char(min(started_at) AT TIME ZONE 'UTC',"
@@ -124,7 +128,7 @@ bar_of(Record cell)
 static void
 lane_fill(Lane *lane, Record *cell, int grain)
 {
-	Bar *latest[MAX_LANE_ROWS] = {0}; /* of each row */
+	Bar *latest[MAX_LANE_ROWS] = {}; /* of each row */
 
 	do
 	{
@@ -340,7 +344,7 @@ chart_draw(const Timeline *timeline, const char *name, const char *column,
 		   const char *state)
 {
 	const Page *page = timeline->page;
-	double rates[BINS] = {0};
+	double rates[BINS] = {};
 	double peak = 0;
 	double step;
 	int steps;
@@ -421,7 +425,7 @@ report_timeline(const Page *page, bool by_rows)
 		timeline_draw(&timeline);
 		chart_draw(&timeline, by_rows ? "Rows a second" : "Tasks a second",
 				   by_rows ? "rows" : "tasks", "succeeded");
-		chart_draw(&timeline, "Tasks under way", "seconds", NULL);
+		chart_draw(&timeline, "Tasks under way", "seconds", nullptr);
 		pfree(timeline.lanes);
 		pfree(bars);
 	}

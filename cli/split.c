@@ -31,7 +31,7 @@ command_split(char **arguments)
 		refuse_job_options();
 	on = call_connect("on", "server");
 	call_begin_transaction();
-	links_make(on, NULL);
+	links_make(on, nullptr);
 	call_adopt_settings(on);
 	call_add(call, "statement", arguments[0]);
 	call_add_link(call, "server", on);

@@ -29,7 +29,7 @@
 #include "state.h"
 #include "text.h"
 
-#define MAX_LOG_BYTES (1024 * 1024)
+constexpr int MAX_LOG_BYTES = 1024 * 1024;
 
 static int gate = -1;
 static int server = -1;
@@ -64,7 +64,7 @@ directory_make(char *path)
 {
 	for (char *end = path; end;)
 	{
-		if ((end = strchr(end + 1, '/')) != NULL)
+		if ((end = strchr(end + 1, '/')) != nullptr)
 			*end = '\0';
 		if (mkdir(path, S_IRWXU) != 0 && access(path, F_OK) != 0)
 			fail(EXIT_SYSTEM,
@@ -174,13 +174,13 @@ state_last_error(void)
 {
 	char *path = psprintf("%s/server.log", state_path());
 	FILE *log = fopen(path, "r");
-	const char *reason = NULL;
+	const char *reason = nullptr;
 	char *line;
 
 	if (log)
 	{
 		fseeko(log, log_start, SEEK_SET);
-		while (!reason && (line = pg_get_line(log, NULL)) != NULL)
+		while (!reason && (line = pg_get_line(log, nullptr)) != nullptr)
 			if (!strstr(line, "the database system is") &&
 				((reason = strstr(line, "FATAL:")) ||
 				 (reason = strstr(line, "PANIC:")) ||
@@ -230,7 +230,7 @@ state_list_passwords(PQExpBuffer names)
 
 	if (!directory)
 		return;
-	while ((entry = readdir(directory)) != NULL)
+	while ((entry = readdir(directory)) != nullptr)
 		if (strncmp(entry->d_name, LINK_PREFIX, strlen(LINK_PREFIX)) == 0)
 			appendPQExpBuffer(names, " %.*s", (int) strcspn(entry->d_name, "."),
 							  entry->d_name);

@@ -11,8 +11,8 @@
 #include "text.h"
 
 /* For any column but the last, which has what is left of a terminal. */
-#define MAX_WIDTH 40
-#define MIN_LAST_WIDTH 20
+constexpr int MAX_WIDTH = 40;
+constexpr int MIN_LAST_WIDTH = 20;
 
 const char *
 table_state_color(const char *state)

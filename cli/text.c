@@ -17,7 +17,7 @@
 
 #include "text.h"
 
-#define REPLACEMENT_CHARACTER 0xFFFD
+constexpr int REPLACEMENT_CHARACTER = 0xFFFD;
 
 /* Controls, line separators, and what changes the direction of writing. */
 static bool

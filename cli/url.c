@@ -64,7 +64,7 @@ is_miscut(const PQconninfoOption *option)
 static void
 url_check(const char *url, const char *flag)
 {
-	char *error = NULL;
+	char *error = nullptr;
 	PQconninfoOption *parsed;
 
 	if (!has_scheme(url) && strcspn(url, ":@") < strcspn(url, "="))
@@ -111,16 +111,16 @@ url_attempt(const char *url, const char *password)
 	/* What comes before the URL is only a default. */
 	const char *keywords[] = {"connect_timeout", "dbname",
 							  "password",		 "fallback_application_name",
-							  "client_encoding", NULL};
-	const char *values[] = {getenv("PGCONNECT_TIMEOUT") ? NULL : "10",
+							  "client_encoding", nullptr};
+	const char *values[] = {getenv("PGCONNECT_TIMEOUT") ? nullptr : "10",
 							url,
 							password,
 							"fanout",
 							"UTF8",
-							NULL};
+							nullptr};
 	PGconn *conn = PQconnectdbParams(keywords, values, true);
 
-	PQsetNoticeReceiver(conn, notice_receive, NULL);
+	PQsetNoticeReceiver(conn, notice_receive, nullptr);
 	return conn;
 }
 
@@ -134,7 +134,7 @@ url_try(const char *url, const char *flag, const char *place)
 	PGconn *conn;
 
 	url_check(url, flag);
-	conn = url_attempt(url, NULL);
+	conn = url_attempt(url, nullptr);
 	if (PQstatus(conn) != CONNECTION_OK && PQconnectionNeedsPassword(conn) &&
 		isatty(STDIN_FILENO))
 	{
@@ -155,7 +155,7 @@ url_try(const char *url, const char *flag, const char *place)
 		complain("%s: %.*s", flag, (int) strcspn(PQerrorMessage(conn), "\n"),
 				 PQerrorMessage(conn));
 	PQfinish(conn);
-	return NULL;
+	return nullptr;
 }
 
 PGconn *
@@ -183,7 +183,7 @@ url_without_secrets(const char *url)
 
 	if (is_database_name(url))
 		return pg_strdup(url);
-	parsed = PQconninfoParse(url, NULL);
+	parsed = PQconninfoParse(url, nullptr);
 	initPQExpBuffer(&text);
 	for (PQconninfoOption *option = parsed; option->keyword; option++)
 		if (option->val && !url_option_is_secret(option))

@@ -70,7 +70,7 @@ json_array_query(const Node *node)
 {
 	return IsA(node, JsonArrayQueryConstructor)
 			   ? ((const JsonArrayQueryConstructor *) node)->query
-			   : NULL;
+			   : nullptr;
 }
 
 static inline void
@@ -85,7 +85,7 @@ heap_replace(Relation heap, ItemPointer old, HeapTuple tuple)
 
 #define entry_required_rights(plan, entry) ((entry)->requiredPerms)
 #define is_json_aggregate(node, over) false
-#define json_array_query(node) ((Node *) NULL)
+#define json_array_query(node) ((Node *) nullptr)
 #define heap_replace simple_heap_update
 
 /* Its walkers are declared with "()", which in C23 means no parameters. */
@@ -203,7 +203,7 @@ wal_writer_latch(void)
 	ProcNumber writer = ((volatile PROC_HDR *) ProcGlobal)->walwriterProc;
 
 	return writer == INVALID_PROC_NUMBER
-			   ? NULL
+			   ? nullptr
 			   : &GetPGProcByNumber(writer)->procLatch;
 }
 
@@ -214,7 +214,6 @@ wal_writer_latch(void)
 #define returning_list(statement) ((statement)->returningList)
 #define wal_writer_latch() (ProcGlobal->walwriterLatch)
 
-#define pg_noreturn _Noreturn
 #define ExecutorRun(query, direction, count)                                   \
 	ExecutorRun(query, direction, count, true)
 #define PortalRun(portal, count, top_level, dest, other_dest, completion)      \
@@ -225,8 +224,10 @@ wal_writer_latch(void)
 /*
  * Other servers, whose versions site_version gives
  */
-#define OLDEST_SERVER 140000 /* that tasks run on, or a copy writes to */
-#define OLDEST_SOURCE 120000 /* that a copy reads from */
+
+/* The oldest that tasks run on or a copy writes to, and that a copy reads from */
+constexpr int OLDEST_SERVER = 140000;
+constexpr int OLDEST_SOURCE = 120000;
 
 #define has_tid_range_scans(version) ((version) >= 140000)
 #define has_infinite_intervals(version) ((version) >= 170000)

@@ -12,7 +12,7 @@
 #include "engine/engine.h"
 #include "engine/tidy.h"
 
-#define MAX_NAME_BYTES 1000
+constexpr int MAX_NAME_BYTES = 1000;
 
 Datum
 arg_required(FunctionCallInfo fcinfo, int position, const char *name)
@@ -33,7 +33,7 @@ char *
 arg_text_or_null(FunctionCallInfo fcinfo, int position)
 {
 	if (PG_ARGISNULL(position))
-		return NULL;
+		return nullptr;
 	return TextDatumGetCString(PG_GETARG_DATUM(position));
 }
 

@@ -198,7 +198,7 @@ arguments_types(const Oid *types, int count)
 		items[i] = ObjectIdGetDatum(types[i]);
 	}
 	if (count == 0)
-		return NULL;
+		return nullptr;
 	return construct_array(items, count, REGTYPEOID, sizeof(Oid), true,
 						   TYPALIGN_INT);
 }
@@ -261,7 +261,7 @@ arguments_to_strings(ArrayType *args)
 					  &count);
 	strings = palloc(count * sizeof(char *));
 	for (int i = 0; i < count; i++)
-		strings[i] = nulls[i] ? NULL : TextDatumGetCString(texts[i]);
+		strings[i] = nulls[i] ? nullptr : TextDatumGetCString(texts[i]);
 	return strings;
 }
 
@@ -290,7 +290,7 @@ arguments_pack(Codec *codec, const Datum *values, const bool *nulls)
 	Packing packing = {values, nulls, palloc0(codec->count * sizeof(char *))};
 
 	if (codec->count == 0)
-		return NULL;
+		return nullptr;
 	codec_convert(codec, codec_write, &packing);
 	return arguments_from_strings(packing.strings, codec->count);
 }
@@ -326,7 +326,7 @@ arguments_unpack(Codec *codec, ArrayType *args)
 	Unpacking unpacking;
 
 	if (!args)
-		return NULL;
+		return nullptr;
 	if (ARR_DIMS(args)[0] != codec->count)
 		elog(ERROR, "task has %d arguments, not %d", ARR_DIMS(args)[0],
 			 codec->count);
@@ -370,7 +370,7 @@ arguments_label(ArrayType *args)
 	char **strings;
 
 	if (count == 0)
-		return NULL;
+		return nullptr;
 	strings = arguments_to_strings(args);
 	initStringInfo(&label);
 	for (int i = 0; i < count; i++)

@@ -9,7 +9,7 @@
 
 #include "store/task.h"
 
-#define MAX_ARGUMENTS 1000
+constexpr int MAX_ARGUMENTS = 1000;
 
 typedef struct Codec Codec;
 

@@ -17,7 +17,7 @@
 #include "engine/stop.h"
 #include "engine/transaction.h"
 
-#define ASK_TIMEOUT (5 * USECS_PER_SEC)
+constexpr int64 ASK_TIMEOUT = 5 * USECS_PER_SEC;
 
 /* Its tables may have changed since fanout.configure looked at it. */
 static bool
@@ -51,7 +51,8 @@ char *
 ask_wrap_query(const char *text)
 {
 	List *statements = raw_parser(text, RAW_PARSE_DEFAULT);
-	RawStmt *first = list_length(statements) == 1 ? linitial(statements) : NULL;
+	RawStmt *first =
+		list_length(statements) == 1 ? linitial(statements) : nullptr;
 
 	if (!first || !IsA(first->stmt, SelectStmt))
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),

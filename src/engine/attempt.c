@@ -38,7 +38,7 @@
 #include "errcodes.h"
 
 /* For each part of an error */
-#define MAX_ERROR_BYTES 8000
+constexpr int MAX_ERROR_BYTES = 8000;
 
 Attempt *current_attempt;
 
@@ -157,7 +157,7 @@ attempt_recover(MemoryContext context)
 	MemoryContextSwitchTo(context);
 	error = CopyErrorData();
 	FlushErrorState();
-	debug_query_string = NULL;
+	debug_query_string = nullptr;
 
 	/* Still stoppable: a rollback can hang on a remote server. */
 	AbortOutOfAnyTransaction();
@@ -236,7 +236,7 @@ static void
 attempt_execute(Attempt *attempt)
 {
 	const Kind *kind = kind_of(attempt->load->job);
-	ErrorData *volatile error = NULL;
+	ErrorData *volatile error = nullptr;
 
 	attempt->worker->since = GetCurrentStatementStartTimestamp();
 	attempt_mark(attempt->worker, attempt->task.id);
@@ -262,7 +262,7 @@ attempt_execute(Attempt *attempt)
 	}
 	PG_END_TRY();
 
-	current_attempt = NULL;
+	current_attempt = nullptr;
 	guard_end();
 	if (error)
 		attempt_fail(attempt, error);
@@ -383,7 +383,7 @@ attempt_run(Worker *me, const Load *load, Ticket *ticket, Usage *usage)
 					   .usage = usage,
 					   .context = CurrentMemoryContext};
 	Task *task = &attempt.task;
-	Failure casualty = {0};
+	Failure casualty = {};
 	bool lost = casualty_take(me->slot, ticket->id, &casualty);
 
 	if (!attempt_read(&attempt, ticket) || !task_needs_worker(task->state))

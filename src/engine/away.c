@@ -22,7 +22,7 @@
 #include "engine/stop.h"
 #include "engine/transaction.h"
 
-#define CLEARING_BATCH 20000
+constexpr int CLEARING_BATCH = 20000;
 /* Those that the transaction has written to, by whatever means */
 #define UNSAFE_TABLES                                                                                                                \
 	"SELECT relation::pg_catalog.regclass FROM pg_catalog.pg_locks JOIN pg_catalog.pg_class c ON pg_catalog.oideq(c.oid, relation) " \
@@ -62,23 +62,23 @@ run_atomic(const Job *job, const Task *task, const Call *call, Remote *remote)
 				: IsolationUsesXactSnapshot()
 					? "BEGIN ISOLATION LEVEL REPEATABLE READ"
 					: "BEGIN",
-				NULL);
-	remote_pipe(remote, call_settings(job, call, remote), NULL);
-	remote_pipe(remote, claim, NULL);
+				nullptr);
+	remote_pipe(remote, call_settings(job, call, remote), nullptr);
+	remote_pipe(remote, claim, nullptr);
 	foreach (cell, commands)
 		remote_pipe(remote, ((Command *) lfirst(cell))->text,
 					&((Command *) lfirst(cell))->parameters);
 	if (watched)
-		remote_pipe(remote, UNSAFE_TABLES, NULL);
+		remote_pipe(remote, UNSAFE_TABLES, nullptr);
 	remote_pipe_send(remote, true);
 
-	remote_pipe_take(remote, 0, NULL);
-	remote_pipe_take(remote, 0, NULL);
-	if (remote_pipe_take(remote, ERRCODE_UNIQUE_VIOLATION, NULL) < 0)
+	remote_pipe_take(remote, 0, nullptr);
+	remote_pipe_take(remote, 0, nullptr);
+	if (remote_pipe_take(remote, ERRCODE_UNIQUE_VIOLATION, nullptr) < 0)
 		return as_number(mark_await(remote, &mark));
 	for (int i = 0; i < list_length(commands); i++)
 		rows += remote_pipe_take(remote, 0, call->all_true);
-	watched = watched && remote_pipe_take(remote, 0, NULL) > 0;
+	watched = watched && remote_pipe_take(remote, 0, nullptr) > 0;
 	remote_pipe_end(remote);
 	if (watched)
 		call_refuse_unsafe(call->server,
@@ -125,7 +125,7 @@ run_loose(const Job *job, const Call *call, Remote *remote)
 		TransactionStmt *control =
 			command->node && IsA(command->node, TransactionStmt)
 				? (TransactionStmt *) command->node
-				: NULL;
+				: nullptr;
 		int64 count;
 
 		if (control && (control->kind == TRANS_STMT_BEGIN ||
@@ -138,15 +138,15 @@ run_loose(const Job *job, const Call *call, Remote *remote)
 
 		remote_pipe(remote, command->text, &command->parameters);
 		remote_pipe_send(remote, false);
-		count = remote_pipe_take(remote, 0, NULL);
+		count = remote_pipe_take(remote, 0, nullptr);
 		rows += command == &settings ? 0 : count;
 		if (in_block)
 			continue;
-		remote_pipe(remote, "BEGIN", NULL);
-		remote_pipe(remote, "COMMIT", NULL);
+		remote_pipe(remote, "BEGIN", nullptr);
+		remote_pipe(remote, "COMMIT", nullptr);
 		remote_pipe_send(remote, false);
-		remote_pipe_take(remote, 0, NULL);
-		remote_pipe_take(remote, 0, NULL);
+		remote_pipe_take(remote, 0, nullptr);
+		remote_pipe_take(remote, 0, nullptr);
 	}
 	remote_close(remote);
 	if (in_block)
@@ -194,7 +194,7 @@ away_was_done(const Job *job, const Task *task, int64 *rows)
 	continuity_require(job, task, job->server, true);
 	note = mark_await(remote_connect(job->server, 0), &mark);
 	*rows = as_number(note);
-	return note != NULL;
+	return note != nullptr;
 }
 
 /* Removes the marks of all tasks but those that could yet be attempted. */
@@ -253,7 +253,7 @@ job_run_statement(const Job *job, const Task *task, const char *text,
 	if (!job->server)
 		return statement_run(text,
 							 args ? arguments_of(job, &(Task){.args = args})
-								  : NULL,
+								  : nullptr,
 							 job->atomic);
 	call = job_call(job, text, args);
 	return away_run(job, task, &call);

@@ -14,10 +14,10 @@
 char *
 arg_server(FunctionCallInfo fcinfo, int position, int oldest)
 {
-	Site site = {0};
+	Site site = {};
 
 	if (PG_ARGISNULL(position))
-		return NULL;
+		return nullptr;
 	site.server = NameStr(*PG_GETARG_NAME(position));
 	if (site_version(&site) < oldest)
 		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
@@ -63,7 +63,7 @@ away_check(const Job *job, const Call *call, Footprint *footprint)
 
 	remote_pipe(remote,
 				remote_settings(remote, identity_exports(job->session), true),
-				NULL);
+				nullptr);
 	foreach (cell, call_commands(call))
 	{
 		Command *command = lfirst(cell);
@@ -83,7 +83,7 @@ away_check(const Job *job, const Call *call, Footprint *footprint)
 void
 job_check_statement(const Job *job, const char *text, Footprint *footprint)
 {
-	Call call = job_call(job, text, NULL);
+	Call call = job_call(job, text, nullptr);
 
 	call.nparams = job_count_params(job);
 	if (job->server)

@@ -11,7 +11,7 @@
 #include "engine/blame.h"
 #include "errcodes.h"
 
-#define MAX_LABEL_IN_MESSAGE 200
+constexpr int MAX_LABEL_IN_MESSAGE = 200;
 
 /* Short enough for a message, or NULL if the task has none. */
 char *
@@ -20,7 +20,7 @@ blame_label(const Task *task)
 	char *label = task->label ? task->label : arguments_label(task->args);
 
 	if (!label)
-		return NULL;
+		return nullptr;
 	return pnstrdup(label, pg_mbcliplen(label, (int) strlen(label),
 										MAX_LABEL_IN_MESSAGE));
 }

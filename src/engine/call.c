@@ -24,7 +24,7 @@ job_call(const Job *job, const char *text, ArrayType *args)
 				  .atomic = job->atomic,
 				  .nparams = args ? job_count_params(job) : 0,
 				  .types = job_param_types(job),
-				  .values = args ? arguments_to_strings(args) : NULL};
+				  .values = args ? arguments_to_strings(args) : nullptr};
 }
 
 static bool
@@ -35,7 +35,7 @@ uses_parameter(const char *text, int number)
 
 	for (int i = 0; i < count; i++)
 		if (tokens[i].symbol == '$' &&
-			strtol(text + tokens[i].offset + 1, NULL, 10) == number)
+			strtol(text + tokens[i].offset + 1, nullptr, 10) == number)
 			return true;
 	return false;
 }
@@ -95,7 +95,7 @@ command_target(const Command *command)
 		case T_MergeStmt:
 			return ((MergeStmt *) command->node)->relation;
 		default:
-			return NULL;
+			return nullptr;
 	}
 }
 

@@ -38,8 +38,8 @@ extern Call job_call(const Job *job, const char *text, ArrayType *args);
 extern List *call_commands(const Call *call);
 extern char *call_settings(const Job *job, const Call *call,
 						   const Remote *remote);
-pg_noreturn extern void call_refuse_unsafe(const char *server,
-										   const char *table);
+[[noreturn]] extern void call_refuse_unsafe(const char *server,
+											const char *table);
 
 extern RangeVar *command_target(const Command *command);
 extern bool commands_may_soil(const List *commands);

@@ -83,7 +83,7 @@ casualty_any(const JobKey *key)
 bool
 casualty_take(JobSlot *slot, int64 task, Failure *cause)
 {
-	Note note = {0};
+	Note note = {};
 
 	if (!slot->casualties)
 		return false;
@@ -179,7 +179,8 @@ marks_map(void)
 
 	/* Allocated now, so that a full disk cannot fault a store later. */
 	if (fd >= 0 && (errno = posix_fallocate(fd, 0, (off_t) size)) == 0)
-		mapping = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+		mapping =
+			mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 	if (mapping == MAP_FAILED)
 		ereport(FATAL, errcode_for_file_access(),
 				errmsg("could not map file \"%s\": %m", MARK_FILE));

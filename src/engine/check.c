@@ -23,7 +23,7 @@
 #include "engine/statement.h"
 #include "engine/tokens.h"
 
-#define MAX_STATEMENT_BYTES (64 * 1024 * 1024)
+constexpr int MAX_STATEMENT_BYTES = 64 * 1024 * 1024;
 
 typedef struct Walk
 {
@@ -212,7 +212,7 @@ check_analyze(RawStmt *statement, const char *text, const Oid *types,
 
 	error_context_stack = &callback;
 	queries = pg_analyze_and_rewrite_fixedparams(copyObject(statement), text,
-												 types, nparams, NULL);
+												 types, nparams, nullptr);
 	error_context_stack = callback.previous;
 	return queries;
 }

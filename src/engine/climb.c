@@ -24,21 +24,21 @@
 #include "engine/crew.h"
 #include "engine/engine.h"
 
-#define TICK_MS 20
-#define SLOW_TICK_MS 250
-#define WINDOW_MS 100 /* and two tasks for each worker */
-#define FIRST_REST_MS 500
-#define LONGEST_REST_MS 30000
-#define CEILING_MS 30000
+constexpr int TICK_MS = 20;
+constexpr int SLOW_TICK_MS = 250;
+constexpr int WINDOW_MS = 100; /* and two tasks for each worker */
+constexpr int FIRST_REST_MS = 500;
+constexpr int LONGEST_REST_MS = 30000;
+constexpr int CEILING_MS = 30000;
 
 /* Tasks too long to measure: a few start soon, and more with caution. */
-#define FEW_TASKS 16
-#define FEW_TASKS_MS 40
-#define MORE_TASKS_MS 2000
+constexpr int FEW_TASKS = 16;
+constexpr int FEW_TASKS_MS = 40;
+constexpr int MORE_TASKS_MS = 2000;
 
 /* The part of a change in workers that must show in the rate. */
-#define WORTHWHILE 0.35
-#define IN_FULL 0.75
+constexpr double WORTHWHILE = 0.35;
+constexpr double IN_FULL = 0.75;
 
 void
 climb_init(Climb *climb)

@@ -24,7 +24,7 @@
 #include "engine/wakeup.h"
 
 /* A century, which can be added to any timestamp that we meet. */
-#define MAX_MICROSECONDS (36500 * USECS_PER_DAY)
+constexpr int64 MAX_MICROSECONDS = 36500 * USECS_PER_DAY;
 
 typedef struct Setting
 {
@@ -40,7 +40,7 @@ typedef struct Setting
 } Setting;
 
 #define SETTING(name, type, min, max, initial)                                 \
-	{CppAsString(name), type, offsetof(Job, name), min, max, initial, NULL}
+	{CppAsString(name), type, offsetof(Job, name), min, max, initial, nullptr}
 
 static void assign_max_lag(Job *job, char *text);
 static void assign_pause_when(Job *job, char *text);
@@ -195,7 +195,7 @@ assign_pause_when(Job *job, char *text)
 	Footprint footprint;
 
 	job->pause_when = text;
-	job->pause_path = text ? pstrdup(namespace_search_path) : NULL;
+	job->pause_path = text ? pstrdup(namespace_search_path) : nullptr;
 	if (!text)
 		return;
 
@@ -204,15 +204,15 @@ assign_pause_when(Job *job, char *text)
 		Call call = {.server = job->server, .text = ask_wrap_query(text)};
 
 		if (job->server)
-			away_check(job, &call, NULL);
+			away_check(job, &call, nullptr);
 		return;
 	}
 
 	footprint_init(&footprint);
-	check_statement(text, NULL, 0, false, &footprint);
+	check_statement(text, nullptr, 0, false, &footprint);
 	SPI_connect();
 	if (!is_boolean_query(
-			SPI_plan_get_plan_sources(SPI_prepare(text, 0, NULL))))
+			SPI_plan_get_plan_sources(SPI_prepare(text, 0, nullptr))))
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg(PAUSE_WHEN_FORM));
 	SPI_finish();

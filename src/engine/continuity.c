@@ -25,7 +25,7 @@
 #include "remote/mark.h"
 #include "remote/server.h"
 
-#define MARKS_TO_TRY 1000
+constexpr int MARKS_TO_TRY = 1000;
 
 char *
 continuity_stamp(const Job *job)
@@ -158,7 +158,7 @@ continuity_is_broken(const Job *job)
 	/* The marks are in the table of the role that the owner is mapped to. */
 	GetUserIdAndSecContext(&user, &security);
 	SetUserIdAndSecContext(job->owner, security | SECURITY_LOCAL_USERID_CHANGE);
-	ahead = marks_are_ahead(job, NULL, &(Site){.server = job->server});
+	ahead = marks_are_ahead(job, nullptr, &(Site){.server = job->server});
 	SetUserIdAndSecContext(user, security);
 	return ahead;
 }

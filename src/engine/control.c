@@ -48,12 +48,12 @@ require_active_parent(const char *action, const Job *job)
 static void
 revive_parent_task(const Job *job)
 {
-	Job *parent = job->parent ? job_lock(job->parent) : NULL;
+	Job *parent = job->parent ? job_lock(job->parent) : nullptr;
 	Task task;
 
 	if (parent && task_find(parent, job->parent_task, &task) &&
 		task.state == TASK_FAILED && task.ran)
-		lifecycle_rerun(parent, task.id, NULL, false);
+		lifecycle_rerun(parent, task.id, nullptr, false);
 }
 
 static void
@@ -105,7 +105,7 @@ fanout_pause(PG_FUNCTION_ARGS)
 	Job *job = arg_job_locked(fcinfo, "fanout.pause()");
 
 	if (!job_is_unfinished(job))
-		refuse_state("pause", job, NULL);
+		refuse_state("pause", job, nullptr);
 	lifecycle_pause(job);
 	PG_RETURN_VOID();
 }
@@ -120,7 +120,7 @@ fanout_cancel(PG_FUNCTION_ARGS)
 	if (job->state == JOB_FAILED && !activity_is_quiet(job))
 		wakeup_job(job, WAKE_CHANGED | WAKE_STOP);
 	else if (!job_is_unfinished(job) && job->state != JOB_CANCELLED)
-		refuse_state("cancel", job, NULL);
+		refuse_state("cancel", job, nullptr);
 	lifecycle_cancel(job);
 	PG_RETURN_VOID();
 }
@@ -133,7 +133,7 @@ resume_steps(Job *job, ArrayType *steps)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("job " INT64_FORMAT " has no steps", job->id));
 	if (job->state == JOB_SUCCEEDED)
-		refuse_state("resume", job, NULL);
+		refuse_state("resume", job, nullptr);
 
 	lifecycle_rerun(job, 0, steps, true);
 	while (!parent_is_active(job))
@@ -160,11 +160,11 @@ fanout_resume(PG_FUNCTION_ARGS)
 	if (kind_of(job)->resume)
 		kind_of(job)->resume(job);
 	if (job->state == JOB_SUCCEEDED)
-		refuse_state("resume", job, NULL);
+		refuse_state("resume", job, nullptr);
 	/* A skip may just have made it active. */
 	if (job_is_active(job) && !job_is_open(job) &&
 		task_count(job, TASK_FAILED) > 0)
-		lifecycle_rerun(job, 0, NULL, false);
+		lifecycle_rerun(job, 0, nullptr, false);
 	lifecycle_resume(job);
 	revive_parent_task(job);
 	PG_RETURN_VOID();
@@ -199,11 +199,11 @@ fanout_retry(PG_FUNCTION_ARGS)
 						   task.id, job->id));
 	}
 	if (job->state == JOB_SUCCEEDED)
-		refuse_state("retry", job, NULL);
+		refuse_state("retry", job, nullptr);
 	if (job->state == JOB_FAILED)
 		require_active_parent("retry", job);
 
-	lifecycle_rerun(job, PG_ARGISNULL(1) ? 0 : task.id, NULL, false);
+	lifecycle_rerun(job, PG_ARGISNULL(1) ? 0 : task.id, nullptr, false);
 	reopen_if_failed(job);
 	PG_RETURN_VOID();
 }

@@ -29,7 +29,7 @@ crew_create(void)
 	dlist_init(&crew->workers);
 	crew->next_run = 0;
 	crew->highest = 0;
-	crew->reader = NULL;
+	crew->reader = nullptr;
 	pg_atomic_init_u32(&crew->streak, 0);
 	climb_init(&crew->climb);
 	return crew;
@@ -49,7 +49,7 @@ crew_disband(JobSlot *slot)
 			spans_add(&slot->unread, (Span){id, id});
 	}
 	crew->in_use = false;
-	slot->crew = NULL;
+	slot->crew = nullptr;
 	slot->surplus = 0;
 	slot->served_at = GetCurrentTimestamp();
 }
@@ -71,13 +71,13 @@ lane_is_taken(Crew *crew, int lane)
 Worker *
 crew_join(JobSlot *slot)
 {
-	Worker *worker = NULL;
+	Worker *worker = nullptr;
 
 	for (int i = 0; i < max_worker_processes && !worker; i++)
 		if (shared->workers[i].state == WORKER_FREE)
 			worker = &shared->workers[i];
 	if (!worker)
-		return NULL;
+		return nullptr;
 
 	if (!slot->crew)
 	{
@@ -147,10 +147,10 @@ crew_leave(Worker *worker)
 	crew_return_ticket(worker);
 	crew_set_state(worker, WORKER_FREE);
 	if (slot->crew->reader == worker)
-		slot->crew->reader = NULL;
+		slot->crew->reader = nullptr;
 	dlist_delete(&worker->node);
 	worker->generation++;
-	worker->proc = NULL;
+	worker->proc = nullptr;
 	if (--slot->nworkers == 0)
 		crew_disband(slot);
 	shared_wake_waiters(slot);
@@ -166,7 +166,7 @@ crew_backlog(const JobSlot *slot)
 
 	if (crew)
 	{
-		backlog &= crew->reader == NULL;
+		backlog &= crew->reader == nullptr;
 		SpinLockAcquire(&crew->mutex);
 		backlog += (int) (crew->added - crew->taken);
 		SpinLockRelease(&crew->mutex);

@@ -19,7 +19,7 @@
 #include "engine/lifecycle.h"
 #include "errcodes.h"
 
-#define MAX_NAMED 10
+constexpr int MAX_NAMED = 10;
 
 typedef struct Late
 {
@@ -133,7 +133,7 @@ deadline_fail(Job *job)
 {
 	Failure cause = {.code = ERRCODE_FANOUT_DEADLINE};
 	List *stopped = casualty_list(job->id);
-	Late late = {0};
+	Late late = {};
 	ListCell *cell;
 
 	/* The failures may release other tasks, which are not late. */
@@ -141,8 +141,8 @@ deadline_fail(Job *job)
 	foreach (cell, stopped)
 		late_fail(job, &(Task){.id = ((Casualty *) lfirst(cell))->task},
 				  lfirst(cell));
-	task_visit(job, TASK_STARTED, late_fail, NULL);
-	task_visit(job, TASK_WAITING, late_fail, NULL);
+	task_visit(job, TASK_STARTED, late_fail, nullptr);
+	task_visit(job, TASK_WAITING, late_fail, nullptr);
 
 	cause.message =
 		late.count == 0

@@ -19,8 +19,8 @@
 #include "engine/dispatch.h"
 #include "engine/transaction.h"
 
-#define BATCH_SIZE (RING_SIZE / 2)
-#define RUN_LENGTH 128
+constexpr int BATCH_SIZE = RING_SIZE / 2;
+constexpr int RUN_LENGTH = 128;
 
 /* One refill of the ring. */
 typedef struct Reading
@@ -159,7 +159,7 @@ reading_end(Reading *reading, JobSlot *slot)
 			spans_add(&slot->unread, reading->spans.spans[i]);
 	slot->queued =
 		slot->unread.count > 0 ? Max(0, slot->queued - reading->count) : 0;
-	crew->reader = NULL;
+	crew->reader = nullptr;
 
 	/* The first ticket is for the reader. */
 	if (crew_backlog(slot) > 1)

@@ -8,7 +8,7 @@
 #include "engine/shared.h"
 
 /* For a task that another transaction has pinned */
-#define DEFER_MS 100
+constexpr int DEFER_MS = 100;
 
 extern void dispatch_defer(Worker *me, int64 id);
 extern void dispatch_refill(Worker *me, const Job *job);

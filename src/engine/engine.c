@@ -33,12 +33,12 @@ engine_init(void)
 							"Sets the most workers for all jobs together.",
 							"max_worker_processes must leave room for them.",
 							&fanout_max_workers, fanout_max_workers, 1, 10000,
-							PGC_SIGHUP, 0, NULL, NULL, NULL);
+							PGC_SIGHUP, 0, nullptr, nullptr, nullptr);
 	DefineCustomIntVariable("fanout.keep_history",
 							"Sets how long work that succeeded stays listed.",
-							NULL, &fanout_keep_history, fanout_keep_history, 0,
-							INT_MAX / 60, PGC_SIGHUP, GUC_UNIT_MIN, NULL, NULL,
-							NULL);
+							nullptr, &fanout_keep_history, fanout_keep_history,
+							0, INT_MAX / 60, PGC_SIGHUP, GUC_UNIT_MIN, nullptr,
+							nullptr, nullptr);
 	MarkGUCPrefixReserved("fanout");
 
 	shared_init();

@@ -32,20 +32,20 @@
  * Tasks start until the debt is this many microseconds' worth.  A worker is woken
  * when half is left, so a high rate does not cost a wakeup for each task.
  */
-#define BURST 50000
-#define WAKING_DEBT (BURST / 2)
-#define LONGEST_HOLD (36500.0 * USECS_PER_DAY)
+constexpr int BURST = 50000;
+constexpr int WAKING_DEBT = BURST / 2;
+constexpr double LONGEST_HOLD = 36500.0 * USECS_PER_DAY;
 
 /* A check takes a tenth of the time, with pauses within these bounds. */
-#define CHECK_REST 9
-#define MIN_CHECK_REST 100000
-#define MAX_CHECK_REST (5 * USECS_PER_SEC)
+constexpr int CHECK_REST = 9;
+constexpr int MIN_CHECK_REST = 100000;
+constexpr int64 MAX_CHECK_REST = 5 * USECS_PER_SEC;
 
 /* The least time between checks, if each takes a new process. */
-#define COLD_CHECK_REST USECS_PER_SEC
+constexpr int64 COLD_CHECK_REST = USECS_PER_SEC;
 
 /* So long, an idle job's slot is kept for its debt and the standbys it saw. */
-#define MEMORY USECS_PER_DAY
+constexpr int64 MEMORY = USECS_PER_DAY;
 
 /* What keeps a job's next task from starting. */
 typedef struct Hold
@@ -164,7 +164,7 @@ hold_add_rate(Hold *hold, const JobSlot *holder, const char *setting,
 			  int64 delay, TimestampTz now)
 {
 	if (delay > 0)
-		hold_add(hold, (Hold){true, now + delay, holder, setting, NULL});
+		hold_add(hold, (Hold){true, now + delay, holder, setting, nullptr});
 }
 
 static void
@@ -177,15 +177,15 @@ hold_add_check(Hold *hold, const JobSlot *holder, const char *setting,
 	if (!check_lets_go(check, now))
 		hold_add(hold,
 				 (Hold){true, check->asker ? NEVER : check->answered + rest,
-						check->holds || check->asker ? holder : NULL, setting,
-						&check->reason});
+						check->holds || check->asker ? holder : nullptr,
+						setting, &check->reason});
 }
 
 /* A debt of "slack" microseconds holds nothing. */
 static Hold
 hold_find(const JobSlot *slot, int64 slack, TimestampTz now)
 {
-	Hold hold = {0};
+	Hold hold = {};
 
 	for (const JobSlot *job = slot; job; job = job->parent)
 	{
@@ -214,7 +214,7 @@ check_conclude(Worker *me, Check *check, bool holds, Note error)
 		note_set(&error, ERRCODE_QUERY_CANCELED, "the query timed out");
 
 	if (stop_reason() == STOP_CANCEL)
-		check->asker = NULL;
+		check->asker = nullptr;
 	else
 		check_answer(check, holds || error.code, &error, check->asked);
 }
@@ -235,11 +235,11 @@ static void
 check_ask(Worker *me, Governor *governor, Check *check, const Job *job)
 {
 	MemoryContext context = CurrentMemoryContext;
-	ErrorData *volatile error = NULL;
+	ErrorData *volatile error = nullptr;
 	volatile bool holds = true;
 	LagSurvey *survey =
-		check == &governor->lag ? palloc(sizeof(LagSurvey)) : NULL;
-	Note note = {0};
+		check == &governor->lag ? palloc(sizeof(LagSurvey)) : nullptr;
+	Note note = {};
 
 	PG_TRY();
 	{
@@ -285,7 +285,7 @@ check_refresh(Worker *me, const Load *load, Governor *governor, Check *check,
 static void
 lag_refresh(Governor *governor)
 {
-	Note note = {0};
+	Note note = {};
 	LagSurvey survey;
 
 	/* An unlocked peek */
@@ -385,7 +385,7 @@ governor_charge(Worker *me, Usage usage)
 	if (usage.tasks > 0)
 		me->slot->governor.last_rows = usage.rows;
 	shared_unlock();
-	prepaid = (Usage){0};
+	prepaid = (Usage){};
 }
 
 bool
@@ -407,7 +407,7 @@ governor_forget(Governor *governor)
 void
 governor_publish(JobSlot *slot, const Job *job)
 {
-	static const Job ended = {0};
+	static const Job ended = {};
 	Governor *governor = &slot->governor;
 	TimestampTz now = GetCurrentTimestamp();
 
@@ -418,7 +418,7 @@ governor_publish(JobSlot *slot, const Job *job)
 	governor->on = governor_is_set(job);
 	rate_set(&governor->tasks, job->max_task_rate, now);
 	rate_set(&governor->rows, job->max_row_rate, now);
-	governor->pause.on = job->pause_when != NULL;
+	governor->pause.on = job->pause_when != nullptr;
 	governor->lag.on = job->max_lag_set_at != 0;
 	if (governor->standbys.set_at != job->max_lag_set_at)
 		governor->standbys = (Lag){.max_time = job->max_lag,
@@ -454,7 +454,7 @@ governor_leave(Worker *me)
 JobSlot *
 governor_head(JobSlot *slot)
 {
-	JobSlot *head = NULL;
+	JobSlot *head = nullptr;
 
 	for (; slot; slot = slot->parent)
 		if (slot->governor.on)
@@ -551,7 +551,7 @@ governor_waiting_for(const JobSlot *slot, bool with_error)
 	const char *text = hold.setting;
 
 	if (!hold.holder || !family_has_backlog(slot))
-		return NULL;
+		return nullptr;
 	if (hold.holder != slot)
 		text = psprintf("%s of job " INT64_FORMAT, text, hold.holder->key.id);
 

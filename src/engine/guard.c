@@ -86,7 +86,7 @@ guard_table(const RangeVar *name, bool written, bool inherited)
 
 	if (!OidIsValid(relid))
 		return;
-	foreach (cell, inherited ? find_all_inheritors(relid, NoLock, NULL)
+	foreach (cell, inherited ? find_all_inheritors(relid, NoLock, nullptr)
 							 : list_make1_oid(relid))
 	{
 		Oid table = lfirst_oid(cell);
@@ -144,7 +144,7 @@ guard_install(void)
 	ExecutorFinish_hook = guard_on_finish;
 	next_utility_hook = ProcessUtility_hook;
 	ProcessUtility_hook = guard_on_utility;
-	RegisterXactCallback(guard_on_xact, NULL);
+	RegisterXactCallback(guard_on_xact, nullptr);
 }
 
 /* A task is about to run, in the family of jobs that has this root. */

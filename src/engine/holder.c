@@ -24,7 +24,7 @@
 #include "engine/process.h"
 #include "engine/transaction.h"
 
-#define AWAIT_POLL_MS 1
+constexpr int AWAIT_POLL_MS = 1;
 
 /* What a holder shows, in a segment of dynamic shared memory. */
 typedef struct Exhibit
@@ -45,7 +45,7 @@ holder_dismiss(JobSlot *slot)
 {
 	if (slot->holder.proc)
 		SetLatch(&slot->holder.proc->procLatch);
-	slot->holder = (Holder){0};
+	slot->holder = (Holder){};
 }
 
 /* Needs the lock.  The job's slot, if we are still its holder. */
@@ -54,7 +54,7 @@ holder_slot(void)
 {
 	JobSlot *slot = slot_find(&my_job);
 
-	return slot && slot->holder.proc == MyProc ? slot : NULL;
+	return slot && slot->holder.proc == MyProc ? slot : nullptr;
 }
 
 static void
@@ -64,7 +64,7 @@ holder_exit(int code, Datum arg)
 
 	LWLockReleaseAll();
 	shared_lock();
-	if ((slot = holder_slot()) != NULL)
+	if ((slot = holder_slot()) != nullptr)
 		holder_dismiss(slot);
 	shared_unlock();
 }
@@ -78,7 +78,8 @@ holders_have_room(void)
 
 	dlist_foreach (iter, &shared->slots)
 	{
-		room -= slot_of(iter)->waiting + (slot_of(iter)->holder.proc != NULL);
+		room -=
+			slot_of(iter)->waiting + (slot_of(iter)->holder.proc != nullptr);
 	}
 	return room >= 2;
 }
@@ -141,13 +142,14 @@ holder_find(const Job *job)
 static dsm_segment *
 exhibit_attach(const Holder *holder)
 {
-	dsm_segment *segment = holder->exhibit ? dsm_attach(holder->exhibit) : NULL;
+	dsm_segment *segment =
+		holder->exhibit ? dsm_attach(holder->exhibit) : nullptr;
 
 	if (!segment ||
 		((Exhibit *) dsm_segment_address(segment))->id == holder->id)
 		return segment;
 	dsm_detach(segment);
-	return NULL;
+	return nullptr;
 }
 
 /* Until the job's holder is ready.  Returns its id, or 0 if there is none. */
@@ -178,16 +180,16 @@ Snapshot
 holder_snapshot(const Job *job, int64 id)
 {
 	Holder holder = holder_find(job);
-	dsm_segment *segment = holder.id == id ? exhibit_attach(&holder) : NULL;
+	dsm_segment *segment = holder.id == id ? exhibit_attach(&holder) : nullptr;
 	Snapshot snapshot;
 	Exhibit *exhibit;
 
 	if (!segment)
-		return NULL;
+		return nullptr;
 	exhibit = dsm_segment_address(segment);
 	snapshot = exhibit->message > 0
 				   ? RegisterSnapshot(RestoreSnapshot(exhibit->data))
-				   : NULL;
+				   : nullptr;
 	dsm_detach(segment);
 
 	/* A holder gives up its place before its snapshot. */
@@ -196,7 +198,7 @@ holder_snapshot(const Job *job, int64 id)
 		  holder_find(job).id == id))
 	{
 		UnregisterSnapshot(snapshot);
-		return NULL;
+		return nullptr;
 	}
 	return snapshot;
 }
@@ -224,10 +226,10 @@ holder_publish(dsm_handle exhibit)
 	JobSlot *slot;
 
 	shared_lock();
-	if ((slot = holder_slot()) != NULL)
+	if ((slot = holder_slot()) != nullptr)
 		slot->holder.exhibit = exhibit;
 	shared_unlock();
-	return slot != NULL;
+	return slot != nullptr;
 }
 
 /* The rest of the life of a worker that has left its crew. */
@@ -247,7 +249,7 @@ holder_main(const Job *job)
 	InvalidateCatalogSnapshot();
 	if (here)
 		PushActiveSnapshot(GetTransactionSnapshot());
-	exhibit = exhibit_create(message, here ? GetActiveSnapshot() : NULL);
+	exhibit = exhibit_create(message, here ? GetActiveSnapshot() : nullptr);
 
 	pgstat_report_activity(STATE_IDLEINTRANSACTION, "");
 	while (holder_publish(exhibit))

@@ -32,10 +32,10 @@
  * Without the mark it is set as any user could set it: a placeholder that some
  * user made must not gain the rights of a definer function's owner.
  */
-#define PRIVILEGED '!'
+constexpr char PRIVILEGED = '!';
 
 /* Instead: it only overrides the owner's defaults, and is not for other servers. */
-#define DOMESTIC '~'
+constexpr char DOMESTIC = '~';
 
 /* These are about the submitter's connection, not about its statements. */
 static const char *const left_out[] = {

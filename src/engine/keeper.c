@@ -31,8 +31,8 @@
 #include "store/unlogged.h"
 
 /* For one transaction */
-#define JOB_BATCH 256
-#define ROW_BATCH 50000
+constexpr int JOB_BATCH = 256;
+constexpr int ROW_BATCH = 50000;
 
 /* The database, or the extension in it, is gone. */
 void
@@ -143,7 +143,7 @@ keeper_run_errand(const JobSlot *errand)
 	Job *job;
 
 	transaction_begin();
-	job = errand->key.store == job_store() ? job_lock(errand->key.id) : NULL;
+	job = errand->key.store == job_store() ? job_lock(errand->key.id) : nullptr;
 	if (job && job_is_active(job) && errand->errand == ERRAND_FAIL)
 	{
 		Failure cause = note_failure(&errand->note);

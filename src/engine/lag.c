@@ -60,14 +60,14 @@ sender_slot(int pid)
 		if (found)
 			return pstrdup(NameStr(name));
 	}
-	return NULL;
+	return nullptr;
 }
 
 /* The application name and host of a process's client, or NULL if it is gone. */
 static char *
 sender_client(int pid)
 {
-	char *client = NULL;
+	char *client = nullptr;
 
 	for (int i = 1; !client && i <= pgstat_fetch_stat_numbackends(); i++)
 	{
@@ -79,7 +79,7 @@ sender_client(int pid)
 			continue;
 		pg_getnameinfo_all(&status->st_clientaddr.addr,
 						   (int) status->st_clientaddr.salen, host,
-						   sizeof(host), NULL, 0, NI_NUMERICHOST);
+						   sizeof(host), nullptr, 0, NI_NUMERICHOST);
 		client = psprintf("%s %s", status->st_appname, host);
 	}
 	pgstat_clear_backend_activity_snapshot();
@@ -128,7 +128,7 @@ LagSurvey
 lag_survey(void)
 {
 	LagSurvey survey = {.at = GetCurrentTimestamp(),
-						.flushed = GetFlushRecPtr(NULL)};
+						.flushed = GetFlushRecPtr(nullptr)};
 
 	survey.replayed = survey.flushed;
 	for (int i = 0; i < max_wal_senders; i++)

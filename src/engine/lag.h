@@ -8,8 +8,8 @@
 #include "access/xlogdefs.h"
 #include "datatype/timestamp.h"
 
-#define LAG_SAMPLES 8
-#define LAG_STANDBYS 16
+constexpr int LAG_SAMPLES = 8;
+constexpr int LAG_STANDBYS = 16;
 
 /* Hashes of what a standby is known by when it connects again. */
 typedef struct Standbys

@@ -29,10 +29,10 @@
 #include "engine/transaction.h"
 
 /* Nothing tells us when another's process ends, or a job's turn does. */
-#define SHORTAGE_POLL_MS 100
+constexpr int SHORTAGE_POLL_MS = 100;
 
 /* So long, requests to a paused queue start no worker to find that out. */
-#define PAUSED_SLOT_MS 10000
+constexpr int PAUSED_SLOT_MS = 10000;
 
 /* Of the process last started for each worker slot. */
 static BackgroundWorkerHandle **handles;
@@ -52,7 +52,7 @@ launcher_exit(int code, Datum arg)
 {
 	LWLockReleaseAll();
 	shared_lock();
-	shared->launcher = NULL;
+	shared->launcher = nullptr;
 	shared_unlock();
 }
 
@@ -169,7 +169,7 @@ launcher_start_worker(Worker *worker)
 
 	/* Trying again at once would spin, so the wakeup is swallowed. */
 	shared_lock();
-	shared->launcher = NULL;
+	shared->launcher = nullptr;
 	worker->slot->shortage = SHORTAGE_PROCESSES;
 	crew_leave(worker);
 	shared->launcher = MyProc;
@@ -217,7 +217,7 @@ fanout_launcher_main(Datum arg)
 	pqsignal(SIGINT, SIG_IGN);
 	BackgroundWorkerUnblockSignals();
 	transaction_timeout_lift();
-	BackgroundWorkerInitializeConnection(NULL, NULL, 0);
+	BackgroundWorkerInitializeConnection(nullptr, nullptr, 0);
 
 	handles = MemoryContextAllocZero(TopMemoryContext,
 									 max_worker_processes * sizeof(void *));

@@ -76,7 +76,7 @@ for_each_child(const Job *job, int64 task, void (*change)(Job *child))
 
 		if (child->state == JOB_SUCCEEDED && change != lifecycle_drop)
 			continue;
-		if ((child = job_lock(child->id)) != NULL)
+		if ((child = job_lock(child->id)) != nullptr)
 			change(child);
 	}
 }
@@ -143,7 +143,7 @@ lifecycle_drop(Job *job)
 {
 	if (kind_of(job)->drop)
 		kind_of(job)->drop(job);
-	job->name = job->fingerprint = NULL;
+	job->name = job->fingerprint = nullptr;
 	lifecycle_end(job, JOB_DROPPED, WAKE_STOP | WAKE_PURGE);
 	for_each_child(job, 0, lifecycle_drop);
 }
@@ -197,19 +197,19 @@ lifecycle_reopen(Job *job)
 	if ((moved || vouched) && kind_of(job)->adopt)
 		kind_of(job)->adopt(job);
 	if (moved || vouched)
-		job->stamp = vouched ? continuity_stamp(job) : NULL;
+		job->stamp = vouched ? continuity_stamp(job) : nullptr;
 	if (job->failure.code == ERRCODE_FANOUT_UNLOGGED_LOST &&
 		unlogged_was_lost(job->id))
 		unlogged_forget(job->id);
 	job->database = MyDatabaseId;
 
 	job->resumed_at = GetCurrentTimestamp();
-	job->failure = (Failure){0};
+	job->failure = (Failure){};
 	lifecycle_set(job, job->started_at ? JOB_RUNNING : JOB_PENDING,
 				  WAKE_RESCAN);
 
 	if (was_stopped)
-		task_visit(job, TASK_STARTED, retry_visitor, NULL);
+		task_visit(job, TASK_STARTED, retry_visitor, nullptr);
 	for_each_child(job, 0, resume_if_wanted);
 }
 
@@ -229,9 +229,9 @@ lifecycle_rerun(Job *job, int64 id, ArrayType *named, bool reopen)
 		lifecycle_reopen(job);
 
 	if (id == 0)
-		task_visit(job, TASK_FAILED, retry_visitor, NULL);
+		task_visit(job, TASK_FAILED, retry_visitor, nullptr);
 	else if (task_find(job, id, &task) && task.state == TASK_FAILED)
-		retry_visitor(job, &task, NULL);
+		retry_visitor(job, &task, nullptr);
 
 	if (kind->retried)
 		kind->retried(job);
@@ -245,7 +245,7 @@ lifecycle_resume(Job *job)
 	if (job->state == JOB_PAUSED)
 		lifecycle_reopen(job);
 	else if (job->state == JOB_FAILED || job->state == JOB_CANCELLED)
-		lifecycle_rerun(job, 0, NULL, true);
+		lifecycle_rerun(job, 0, nullptr, true);
 }
 
 /* A child that was committed while its parent was being stopped. */
@@ -253,7 +253,7 @@ static void
 lifecycle_follow_parent(int64 id)
 {
 	Job *job = job_lock(id);
-	Job *parent = job ? job_find(job->parent) : NULL;
+	Job *parent = job ? job_find(job->parent) : nullptr;
 
 	if (!job || (parent && job_is_active(parent)))
 		return;
@@ -289,14 +289,14 @@ lifecycle_start(List *lineage)
 	Job *root = linitial(lineage);
 	Job *job = llast(lineage);
 	Job *parent =
-		job != root ? list_nth(lineage, list_length(lineage) - 2) : NULL;
+		job != root ? list_nth(lineage, list_length(lineage) - 2) : nullptr;
 
 	if (job->parent && !(parent && job_is_active(parent)))
 		lifecycle_follow_parent(job->id);
 	else if (unlogged_was_lost(root->id))
 		lifecycle_fail_unlogged(root->id);
-	else if (job->state == JOB_PENDING && (job = job_lock(job->id)) != NULL &&
-			 job->state == JOB_PENDING)
+	else if (job->state == JOB_PENDING &&
+			 (job = job_lock(job->id)) != nullptr && job->state == JOB_PENDING)
 	{
 		job->state = JOB_RUNNING;
 		job->started_at = GetCurrentTimestamp();
@@ -354,12 +354,12 @@ lifecycle_settle(int64 id)
 
 	if (failed > 0)
 	{
-		lifecycle_fail_for_tasks(job, failed, NULL);
+		lifecycle_fail_for_tasks(job, failed, nullptr);
 		return;
 	}
 	if (!job->parent)
 	{
-		job->fingerprint = NULL;
+		job->fingerprint = nullptr;
 		unlogged_forget(id);
 	}
 	lifecycle_end(job, JOB_SUCCEEDED, 0);

@@ -48,7 +48,7 @@ lineage_pass_checks(List *lineage)
 	{
 		Job *job = list_nth(lineage, i);
 		Job *child =
-			i + 1 < list_length(lineage) ? list_nth(lineage, i + 1) : NULL;
+			i + 1 < list_length(lineage) ? list_nth(lineage, i + 1) : nullptr;
 
 		if (!kind_of(job)->passes_checks)
 			continue;
@@ -63,7 +63,7 @@ lineage_pass_checks(List *lineage)
 			child->max_lag_size = job->max_lag_size;
 			child->max_lag_set_at = job->max_lag_set_at;
 		}
-		job->pause_when = NULL;
+		job->pause_when = nullptr;
 		job->max_lag_set_at = 0;
 	}
 }
@@ -110,11 +110,11 @@ slot_publish(JobSlot *slot, const Job *job, uint64 clock)
 static void
 lineage_publish(List *lineage, JobSlot *own, uint64 clock)
 {
-	JobSlot *parent = NULL;
+	JobSlot *parent = nullptr;
 	ListCell *cell;
 
 	if (lineage == NIL)
-		slot_publish(own, NULL, clock);
+		slot_publish(own, nullptr, clock);
 
 	foreach (cell, lineage)
 	{
@@ -151,7 +151,7 @@ load_once(Load *load, Worker *me)
 	identity_verify();
 	lineage = lineage_read(&slot->key);
 	lineage_pass_checks(lineage);
-	load->job = lineage ? llast(lineage) : NULL;
+	load->job = lineage ? llast(lineage) : nullptr;
 	load->lineage = lineage;
 	load->governed = lineage_is_governed(lineage);
 	if (load->job && job_is_active(load->job))

@@ -17,8 +17,8 @@
 #include "engine/notice.h"
 
 /* For one attempt */
-#define MAX_NOTICES 100
-#define MAX_NOTICE_BYTES 4000
+constexpr int MAX_NOTICES = 100;
+constexpr int MAX_NOTICE_BYTES = 4000;
 
 static MemoryContext context;
 static Datum notices[MAX_NOTICES + 1];
@@ -118,7 +118,7 @@ ArrayType *
 notice_collect(void)
 {
 	if (nnotices == 0)
-		return NULL;
+		return nullptr;
 	if (nnotices > MAX_NOTICES)
 		notices[MAX_NOTICES] = CStringGetTextDatum(
 			psprintf("and " INT64_FORMAT " more", nnotices - MAX_NOTICES));

@@ -21,24 +21,24 @@
 #include "errcodes.h"
 #include "store/history.h"
 
-#define RETRY_DELAY_MS 250
-#define MAX_RETRY_DELAY_MS (10 * 60 * 1000)
+constexpr int RETRY_DELAY_MS = 250;
+constexpr int MAX_RETRY_DELAY_MS = 10 * 60 * 1000;
 
-#define MAX_SETBACKS 10
-#define SETBACK_DELAY_MS 10
-#define MAX_SETBACK_DELAY_MS 500
+constexpr int MAX_SETBACKS = 10;
+constexpr int SETBACK_DELAY_MS = 10;
+constexpr int MAX_SETBACK_DELAY_MS = 500;
 
 /* So long, a server that cannot be reached only delays a job. */
-#define MAX_OUTAGE (15 * USECS_PER_MINUTE)
-#define MIN_OUTAGE_DELAY_MS 100
-#define MAX_OUTAGE_DELAY_MS 5000
+constexpr int64 MAX_OUTAGE = 15 * USECS_PER_MINUTE;
+constexpr int MIN_OUTAGE_DELAY_MS = 100;
+constexpr int MAX_OUTAGE_DELAY_MS = 5000;
 
-#define MAX_CRASHES 4
-#define MAX_STREAK 100
-#define RELEASE_BATCH 1000
+constexpr int MAX_CRASHES = 4;
+constexpr int MAX_STREAK = 100;
+constexpr int RELEASE_BATCH = 1000;
 
 /* In each lane of a job that may run for ever */
-#define KEPT_HISTORY 10000
+constexpr int KEPT_HISTORY = 10000;
 
 /* As of our last commit and what we have appended since; job 0: unknown. */
 static Lane lane;
@@ -67,7 +67,7 @@ outcome_record_success(Worker *me, const Job *job, Task *task)
 	static bool registered;
 
 	if (!registered)
-		RegisterXactCallback(lane_on_xact, NULL);
+		RegisterXactCallback(lane_on_xact, nullptr);
 	registered = true;
 	if (!lane.job)
 		history_open(&lane, job->id, me->lane);
@@ -99,12 +99,12 @@ reason_to_stop(JobSlot *slot, const Job *job)
 				   ? psprintf("The job was stopped early: max_failures "
 							  "is " INT64_FORMAT ".",
 							  job->max_failures)
-				   : NULL;
+				   : nullptr;
 	if (streak >= MAX_STREAK && !job_is_open(job) && !kind_of(job)->eager)
 		return psprintf("The job was stopped early, after %d failures in a "
 						"row.  Set max_failures to allow more.",
 						MAX_STREAK);
-	return NULL;
+	return nullptr;
 }
 
 static void
@@ -180,7 +180,7 @@ outcome_succeed(Worker *me, const Job *job, Task *task, bool has_children)
 	else if (task->state != TASK_WAITING)
 	{
 		task->state = TASK_WAITING;
-		task->failure = (Failure){0};
+		task->failure = (Failure){};
 		task_save(job, task);
 	}
 }

@@ -26,11 +26,11 @@
  * half of them, and then one for each further level of nesting.  While nothing
  * does wait, they get all but a few.
  */
-#define SPARE_PROCESSES 2
-#define CALM_MS 200
+constexpr int SPARE_PROCESSES = 2;
+constexpr int CALM_MS = 200;
 
 /* How long a job keeps its workers while others wait for their first. */
-#define SLICE_MS 1000
+constexpr int SLICE_MS = 1000;
 
 /* The processes of jobs that may wait. */
 typedef struct Stack
@@ -231,7 +231,7 @@ deal_ration(const Deal *deal, List *slots, JobSlot *served)
 static bool
 deal_one(Deal *deal, List *slots)
 {
-	JobSlot *best = NULL;
+	JobSlot *best = nullptr;
 	ListCell *cell;
 
 	foreach (cell, slots)
@@ -330,7 +330,7 @@ dismiss_idlers(int count)
 static bool
 may_start(const Deal *deal, const JobSlot *slot)
 {
-	Stack stack = {0};
+	Stack stack = {};
 
 	for (int i = 0; i < max_worker_processes; i++)
 		if (shared->workers[i].state != WORKER_FREE &&
@@ -365,8 +365,9 @@ pool_share(int reserved, TimestampTz now, bool *short_of_workers)
 
 		for (int n = deal_apply(&deal, slot, short_of_workers); n > 0; n--)
 		{
-			Worker *worker =
-				room-- > 0 && may_start(&deal, slot) ? crew_join(slot) : NULL;
+			Worker *worker = room-- > 0 && may_start(&deal, slot)
+								 ? crew_join(slot)
+								 : nullptr;
 
 			if (worker)
 				joined = lappend(joined, worker);

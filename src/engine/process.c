@@ -37,7 +37,7 @@ BackgroundWorkerHandle *
 process_start(BackgroundWorker *entry)
 {
 	MemoryContext outer = MemoryContextSwitchTo(TopMemoryContext);
-	BackgroundWorkerHandle *handle = NULL;
+	BackgroundWorkerHandle *handle = nullptr;
 
 	entry->bgw_notify_pid = MyProcPid;
 	RegisterDynamicBackgroundWorker(entry, &handle);

@@ -18,8 +18,8 @@
 #include "engine/progress.h"
 #include "store/history.h"
 
-#define MAX_WEIGHED_TASKS 5000
-#define MAX_ETA (36500.0 * USECS_PER_DAY)
+constexpr int MAX_WEIGHED_TASKS = 5000;
+constexpr double MAX_ETA = 36500.0 * USECS_PER_DAY;
 
 static const char *
 shortage_text(Shortage shortage)
@@ -35,7 +35,7 @@ shortage_text(Shortage shortage)
 		case SHORTAGE_NONE:
 			break;
 	}
-	return NULL;
+	return nullptr;
 }
 
 static bool
@@ -78,7 +78,7 @@ slot_waiting_for(const JobSlot *slot, bool owner)
 		return "the launcher: if it does not start, raise max_worker_processes";
 	if (crew_backlog(slot) > 0)
 		return "a worker to start";
-	return slot->timer != NEVER ? "a delayed task to come due" : NULL;
+	return slot->timer != NEVER ? "a delayed task to come due" : nullptr;
 }
 
 static double
@@ -198,7 +198,7 @@ progress_read(const Job *job)
 		progress.eta =
 			(int64) Min(progress.left / rate * USECS_PER_SEC, MAX_ETA);
 	if (!progress.waiting_for && progress.workers == 0 &&
-		(child = job_find_unfinished_child(job->id, 0)) != NULL)
+		(child = job_find_unfinished_child(job->id, 0)) != nullptr)
 		progress.waiting_for = psprintf("child job " INT64_FORMAT ", which %s",
 										child->id, job_state_name(child));
 	return progress;

@@ -33,25 +33,25 @@ field_format(const Field *field, const void *value)
 		case FIELD_LIST:
 			return *(List *const *) value
 					   ? strings_format(*(List *const *) value)
-					   : NULL;
+					   : nullptr;
 		case FIELD_FLAG:
-			return *(const bool *) value ? "true" : NULL;
+			return *(const bool *) value ? "true" : nullptr;
 		case FIELD_INT:
 			return *(const int64 *) value
 					   ? psprintf(INT64_FORMAT, *(const int64 *) value)
-					   : NULL;
+					   : nullptr;
 		case FIELD_NUMBER:
 			return psprintf("%.0f", *(const double *) value);
 		case FIELD_RECORDS:
 			break;
 	}
-	return NULL;
+	return nullptr;
 }
 
 static JsonbValue *
 push_record(JsonbParseState **state, const Record *record, const char *value)
 {
-	pushJsonbValue(state, WJB_BEGIN_OBJECT, NULL);
+	pushJsonbValue(state, WJB_BEGIN_OBJECT, nullptr);
 	for (int i = 0; i < record->nfields; i++)
 	{
 		const Field *field = &record->fields[i];
@@ -65,18 +65,18 @@ push_record(JsonbParseState **state, const Record *record, const char *value)
 		if (!field->record)
 			continue;
 
-		pushJsonbValue(state, WJB_BEGIN_ARRAY, NULL);
+		pushJsonbValue(state, WJB_BEGIN_ARRAY, nullptr);
 		foreach (cell, *(List *const *) (value + field->offset))
 			push_record(state, field->record, lfirst(cell));
-		pushJsonbValue(state, WJB_END_ARRAY, NULL);
+		pushJsonbValue(state, WJB_END_ARRAY, nullptr);
 	}
-	return pushJsonbValue(state, WJB_END_OBJECT, NULL);
+	return pushJsonbValue(state, WJB_END_OBJECT, nullptr);
 }
 
 Jsonb *
 record_pack(const Record *record, const void *value)
 {
-	JsonbParseState *state = NULL;
+	JsonbParseState *state = nullptr;
 
 	return JsonbValueToJsonb(push_record(&state, record, value));
 }
@@ -113,7 +113,7 @@ field_parse(const Field *field, void *value, char *text)
 			*(int64 *) value = as_number(text);
 			break;
 		case FIELD_NUMBER:
-			*(double *) value = strtod(text, NULL);
+			*(double *) value = strtod(text, nullptr);
 			break;
 		case FIELD_RECORDS:
 			break;
@@ -152,7 +152,7 @@ record_unpack(const Record *record, Jsonb *packed)
 char *
 record_format(const Record *record, const void *value)
 {
-	return JsonbToCString(NULL, &record_pack(record, value)->root, 0);
+	return JsonbToCString(nullptr, &record_pack(record, value)->root, 0);
 }
 
 void *

@@ -35,7 +35,7 @@ typedef struct Record
 
 #define RECORD(type, fields) {sizeof(type), (fields), lengthof(fields)}
 #define RECORD_FIELD(type, name, kind)                                         \
-	{#name, offsetof(type, name), FIELD_##kind, NULL}
+	{#name, offsetof(type, name), FIELD_##kind, nullptr}
 #define RECORD_LIST(type, name, record)                                        \
 	{#name, offsetof(type, name), FIELD_RECORDS, &(record)}
 

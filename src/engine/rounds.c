@@ -24,7 +24,7 @@
 #include "engine/shared.h"
 #include "engine/transaction.h"
 
-#define RETRY_MS 1000
+constexpr int RETRY_MS = 1000;
 
 static BackgroundWorkerHandle *keeper;
 static Oid visited; /* by that keeper */
@@ -49,8 +49,8 @@ list_databases(List **list)
 
 	transaction_begin();
 	catalog = table_open(DatabaseRelationId, AccessShareLock);
-	scan = table_beginscan_catalog(catalog, 0, NULL);
-	while ((tuple = heap_getnext(scan, ForwardScanDirection)) != NULL)
+	scan = table_beginscan_catalog(catalog, 0, nullptr);
+	while ((tuple = heap_getnext(scan, ForwardScanDirection)) != nullptr)
 	{
 		Form_pg_database form = (Form_pg_database) GETSTRUCT(tuple);
 
@@ -94,7 +94,7 @@ rounds_review(TimestampTz now)
 		MemoryContextSwitchTo(outer);
 	}
 	pfree(keeper);
-	keeper = NULL;
+	keeper = nullptr;
 }
 
 /* Returns a database that has an errand, and notes a call for a sweep. */
@@ -159,7 +159,7 @@ rounds_send(Oid database, bool sweep, TimestampTz now)
 	keeper = process_start(&entry);
 	if (keeper)
 		rounds_postpone(database, now);
-	return keeper != NULL;
+	return keeper != nullptr;
 }
 
 static TimestampTz

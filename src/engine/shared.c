@@ -104,7 +104,7 @@ shared_key(int64 job)
 JobSlot *
 slot_find(const JobKey *key)
 {
-	return hash_search(slots, key, HASH_FIND, NULL);
+	return hash_search(slots, key, HASH_FIND, nullptr);
 }
 
 /*
@@ -117,9 +117,9 @@ slot_create(const JobKey *key, Oid owner, bool urgent)
 	JobSlot *slot;
 
 	if (shared->nslots >= MAX_JOB_SLOTS - (urgent ? 0 : MAX_JOB_SLOTS / 8))
-		return NULL;
+		return nullptr;
 
-	slot = hash_search(slots, key, HASH_ENTER, NULL);
+	slot = hash_search(slots, key, HASH_ENTER, nullptr);
 	*slot = (JobSlot){.key = *key,
 					  .owner = owner,
 					  .changed = ++shared->clock,
@@ -149,7 +149,7 @@ slot_descends(const JobSlot *slot, const JobSlot *ancestor)
 {
 	while (slot && slot != ancestor)
 		slot = slot->parent;
-	return slot != NULL;
+	return slot != nullptr;
 }
 
 /* Is the keeper about to end the job, or an ancestor? */
@@ -158,7 +158,7 @@ slot_is_doomed(const JobSlot *slot)
 {
 	while (slot && slot->errand == ERRAND_NONE)
 		slot = slot->parent;
-	return slot != NULL;
+	return slot != nullptr;
 }
 
 /* Why the job is short of workers, or else what the server lacks for a child. */
@@ -198,7 +198,7 @@ slot_free(JobSlot *slot)
 		slot->parent->nchildren--;
 	dlist_delete(&slot->node);
 	shared->nslots--;
-	hash_search(slots, &slot->key, HASH_REMOVE, NULL);
+	hash_search(slots, &slot->key, HASH_REMOVE, nullptr);
 }
 
 void

@@ -20,16 +20,16 @@
 #include "engine/stop.h"
 #include "store/task.h"
 
-#define NEVER DT_NOEND
+constexpr int64 NEVER = DT_NOEND;
 
 /* Jobs beyond this many wait in their tables until there is room. */
-#define MAX_JOB_SLOTS 4096
-#define MAX_JOB_DEPTH 64
+constexpr int MAX_JOB_SLOTS = 4096;
+constexpr int MAX_JOB_DEPTH = 64;
 
-#define BRIEF_TASK_MICROSECONDS 100
+constexpr int BRIEF_TASK_MICROSECONDS = 100;
 
-#define RING_SIZE 1024
-#define NOTE_SIZE 200
+constexpr int RING_SIZE = 1024;
+constexpr int NOTE_SIZE = 200;
 
 typedef struct JobKey
 {

@@ -81,7 +81,7 @@ local_run(Snapshot snapshot, const char *sql, bool catalog, int64 *count)
 
 	PushActiveSnapshot(snapshot ? snapshot : GetTransactionSnapshot());
 	SPI_connect();
-	if (SPI_execute(sql, snapshot != NULL, 0) < 0)
+	if (SPI_execute(sql, snapshot != nullptr, 0) < 0)
 		elog(ERROR, "could not run: %s", sql);
 	MemoryContextSwitchTo(context);
 	rows = local_rows(SPI_tuptable);
@@ -143,7 +143,7 @@ site_run(const Site *site, const char *sql, bool catalog, int64 *count)
 	List *rows;
 
 	if (!site_is_remote(site))
-		return local_run(site ? site->snapshot : NULL, sql, catalog, count);
+		return local_run(site ? site->snapshot : nullptr, sql, catalog, count);
 
 	preamble = site_preamble(site, catalog);
 	remote = site_remote(site);
@@ -188,7 +188,7 @@ site_value(const Site *site, const char *sql)
 {
 	List *rows = site_query(site, sql);
 
-	return rows ? first_row(rows)[0] : NULL;
+	return rows ? first_row(rows)[0] : nullptr;
 }
 
 /* As site_query, for one statement that writes.  Returns how many rows. */
@@ -213,9 +213,9 @@ site_run_statement(const Site *site, const char *sql)
 		all = lappend(all, psprintf("%s=" REMOTE_DEFAULT, settings[i][0]));
 	all = lappend(list_concat(all, identity_exports(site->session)), "jit=off");
 	remote_query(remote, remote_settings(remote, all, true));
-	remote_pipe(remote, sql, NULL);
+	remote_pipe(remote, sql, nullptr);
 	remote_pipe_send(remote, true);
-	count = remote_pipe_take(remote, 0, NULL);
+	count = remote_pipe_take(remote, 0, nullptr);
 	remote_pipe_end(remote);
 	return count;
 }

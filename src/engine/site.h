@@ -55,7 +55,7 @@ is_true(const char *value)
 static inline int64
 as_number(const char *value)
 {
-	return value ? strtoi64(value, NULL, 10) : 0;
+	return value ? strtoi64(value, nullptr, 10) : 0;
 }
 
 /*

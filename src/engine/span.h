@@ -5,7 +5,7 @@
 #ifndef FANOUT_SPAN_H
 #define FANOUT_SPAN_H
 
-#define MAX_SPANS 16
+constexpr int MAX_SPANS = 16;
 
 typedef struct Span
 {

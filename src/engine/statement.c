@@ -23,7 +23,7 @@
 #include "engine/statement.h"
 
 /* A job has a statement and perhaps two callbacks. */
-#define CACHED_SCRIPTS 4
+constexpr int CACHED_SCRIPTS = 4;
 
 typedef struct Script
 {
@@ -104,7 +104,7 @@ script_forget(Script *script)
 		if (script->plans[i])
 			DropCachedPlan(script->plans[i]);
 	MemoryContextDelete(script->context);
-	script->context = NULL;
+	script->context = nullptr;
 }
 
 static void
@@ -163,11 +163,11 @@ script_analyze(const Script *script, RawStmt *statement)
 		PushActiveSnapshot(GetTransactionSnapshot());
 	queries = pg_analyze_and_rewrite_fixedparams(copyObject(statement),
 												 script->text, script->types,
-												 script->nparams, NULL);
+												 script->nparams, nullptr);
 	if (snapshot)
 		PopActiveSnapshot();
-	CompleteCachedPlan(source, queries, NULL, script->types, script->nparams,
-					   NULL, NULL, CURSOR_OPT_PARALLEL_OK, false);
+	CompleteCachedPlan(source, queries, nullptr, script->types, script->nparams,
+					   nullptr, nullptr, CURSOR_OPT_PARALLEL_OK, false);
 	SaveCachedPlan(source);
 	return source;
 }
@@ -177,8 +177,8 @@ static uint64
 plan_execute(PlannedStmt *plan, const char *text, ParamListInfo params,
 			 DestReceiver *dest)
 {
-	QueryDesc *query = CreateQueryDesc(plan, text, GetActiveSnapshot(), NULL,
-									   dest, params, NULL, 0);
+	QueryDesc *query = CreateQueryDesc(plan, text, GetActiveSnapshot(), nullptr,
+									   dest, params, nullptr, 0);
 	uint64 rows;
 
 	ExecutorStart(query, 0);
@@ -201,7 +201,7 @@ portal_execute(CachedPlanSource *source, CachedPlan *plan, ParamListInfo params,
 	plan->refcount++;
 	ReleaseCachedPlan(plan, CurrentResourceOwner);
 	portal->visible = false;
-	PortalDefineQuery(portal, NULL, source->query_string, source->commandTag,
+	PortalDefineQuery(portal, nullptr, source->query_string, source->commandTag,
 					  plan->stmt_list, plan);
 	PortalStart(portal, params, 0, InvalidSnapshot);
 	PortalRun(portal, FETCH_ALL, top_level, dest, None_Receiver, &completion);
@@ -231,7 +231,7 @@ script_run_one(Script *script, int index, ParamListInfo params, bool atomic,
 		script->plans[index] = script_analyze(script, statement);
 	source = script->plans[index];
 
-	plan = GetCachedPlan(source, params, CurrentResourceOwner, NULL);
+	plan = GetCachedPlan(source, params, CurrentResourceOwner, nullptr);
 	if (given_snapshot && !is_plain(plan))
 		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("a rule has rewritten the statement"));
@@ -278,7 +278,7 @@ statement_run_into(const char *text, ParamListInfo params, bool atomic,
 		}
 		MemoryContextSwitchTo(context);
 	}
-	debug_query_string = NULL;
+	debug_query_string = nullptr;
 	return (int64) rows;
 }
 
@@ -291,11 +291,11 @@ statement_run_at(const char *text, Snapshot snapshot, DestReceiver *dest)
 	given_snapshot = snapshot;
 	PG_TRY();
 	{
-		rows = statement_run_into(text, NULL, true, dest);
+		rows = statement_run_into(text, nullptr, true, dest);
 	}
 	PG_FINALLY();
 	{
-		given_snapshot = NULL;
+		given_snapshot = nullptr;
 	}
 	PG_END_TRY();
 	return rows;

@@ -24,7 +24,7 @@
 #include "engine/shared.h"
 #include "engine/stop.h"
 
-#define MAX_DESCRIPTORS 4096
+constexpr int MAX_DESCRIPTORS = 4096;
 
 static bool inherited[MAX_DESCRIPTORS]; /* the postmaster's sockets */
 
@@ -61,7 +61,7 @@ ticker_set(bool on)
 	struct itimerspec times = {.it_interval.tv_sec = on, .it_value.tv_sec = on};
 
 	if (ticking != on)
-		timer_settime(ticker, 0, &times, NULL);
+		timer_settime(ticker, 0, &times, nullptr);
 	ticking = on;
 }
 

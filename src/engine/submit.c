@@ -22,7 +22,7 @@
 #include "engine/wakeup.h"
 #include "store/unlogged.h"
 
-#define MAX_BATCH_BYTES ((Size) 1024 * 1024)
+constexpr Size MAX_BATCH_BYTES = 1024 * 1024;
 
 /* Every function that makes a job ends with these, and most with "name". */
 static void
@@ -133,7 +133,7 @@ submit_find_child(const Job *job)
 			return job_lock(child->id);
 		}
 	}
-	return NULL;
+	return nullptr;
 }
 
 /* Inserts the job.  Returns false if one that exists takes its place. */
@@ -141,7 +141,7 @@ bool
 submit_job(Submission *submission)
 {
 	Job *job = &submission->job;
-	Job *existing = NULL;
+	Job *existing = nullptr;
 
 	if (job->parent || kind_of(job)->once)
 		job->fingerprint = fingerprint_of(&submission->footprint);
@@ -233,7 +233,7 @@ submit_end(Submission *submission)
 void
 submit_more(const Job *job, Task *tasks, int count)
 {
-	Job *current = count > 0 ? job_lock(job->id) : NULL;
+	Job *current = count > 0 ? job_lock(job->id) : nullptr;
 
 	if (!current)
 		return;

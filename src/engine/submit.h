@@ -13,7 +13,7 @@
 #include "engine/check.h"
 #include "engine/kind.h"
 
-#define SUBMIT_BATCH 256
+constexpr int SUBMIT_BATCH = 256;
 
 typedef struct Submission
 {

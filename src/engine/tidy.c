@@ -22,7 +22,7 @@
 #include "engine/wakeup.h"
 
 /* So long, trouble that may pass is a reason to try again. */
-#define PATIENCE USECS_PER_DAY
+constexpr int64 PATIENCE = USECS_PER_DAY;
 
 /* In a transaction: the job needs no more tidying, or will get none. */
 void
@@ -45,7 +45,7 @@ tidy_run(int64 id, volatile TimestampTz *ended)
 
 	transaction_begin();
 	transaction_make_durable();
-	if (store_exists(DEBUG1) && (job = job_lock_untidy(id)) != NULL)
+	if (store_exists(DEBUG1) && (job = job_lock_untidy(id)) != nullptr)
 	{
 		*ended = job->finished_at;
 		stop_enable(0);

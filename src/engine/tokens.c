@@ -11,8 +11,8 @@
 #include "engine/tokens.h"
 
 /* The grammar's first tokens, in the order that parser/scanner.h promises. */
-#define TOKEN_IDENT 258
-#define TOKEN_PARAM 267
+constexpr int TOKEN_IDENT = 258;
+constexpr int TOKEN_PARAM = 267;
 
 Token *
 tokens_scan(const char *text, int *count)

@@ -30,7 +30,7 @@ exclusive_database(Node *statement)
 		((RenameStmt *) statement)->renameType == OBJECT_DATABASE)
 		return ((RenameStmt *) statement)->subname;
 	if (!IsA(statement, CreatedbStmt))
-		return NULL;
+		return nullptr;
 
 	foreach (cell, ((CreatedbStmt *) statement)->options)
 	{

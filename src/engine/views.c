@@ -87,7 +87,7 @@ fanout_progress(PG_FUNCTION_ARGS)
 
 	progress = progress_read(job);
 
-	get_call_result_type(fcinfo, NULL, &desc);
+	get_call_result_type(fcinfo, nullptr, &desc);
 	return progress_row(&progress, desc);
 }
 

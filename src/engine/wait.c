@@ -28,13 +28,13 @@
 #include "engine/wakeup.h"
 #include "errcodes.h"
 
-#define FIRST_CHECK_MS 200
-#define CHECK_MS 1000
-#define MAX_POLL_MS 100
+constexpr int FIRST_CHECK_MS = 200;
+constexpr int CHECK_MS = 1000;
+constexpr int MAX_POLL_MS = 100;
 
 /* Reports come further apart as the wait grows long. */
-#define REPORT_MS 5000
-#define REPORTS_BEFORE_SLOWER 12
+constexpr int REPORT_MS = 5000;
+constexpr int REPORTS_BEFORE_SLOWER = 12;
 
 typedef struct Wait
 {

@@ -19,10 +19,10 @@
 #include "engine/process.h"
 #include "engine/waiter.h"
 
-#define RESUME_POLL_MS 10
+constexpr int RESUME_POLL_MS = 10;
 
 /* Others' processes, as for parallel queries, come and go. */
-#define STUCK_MS 10000
+constexpr int STUCK_MS = 10000;
 
 static TimestampTz stuck_since;
 
@@ -95,7 +95,7 @@ waiter_leave(int code, Datum arg)
 
 	shared_lock();
 	dlist_delete(&waiter->node);
-	waiter->proc = NULL;
+	waiter->proc = nullptr;
 	if (current_attempt && current_attempt->worker->state != WORKER_BUSY)
 		crew_set_state(current_attempt->worker, WORKER_BUSY);
 	shared_unlock();
@@ -105,7 +105,7 @@ waiter_leave(int code, Datum arg)
 void
 waiter_resume_task(void)
 {
-	Worker *me = current_attempt ? current_attempt->worker : NULL;
+	Worker *me = current_attempt ? current_attempt->worker : nullptr;
 
 	while (me && me->state != WORKER_BUSY)
 	{
@@ -163,7 +163,7 @@ blockers_of(int pid)
 
 	shared_lock();
 	waiter = &shared->waiters[proc - ProcGlobal->allProcs];
-	if (waiter->proc && (slot = slot_find(&waiter->key)) != NULL)
+	if (waiter->proc && (slot = slot_find(&waiter->key)) != nullptr)
 		pids = family_pids(slot);
 	shared_unlock();
 	return pids;
@@ -196,7 +196,7 @@ blocked_pool(void)
 	slot = slot_find(&my_waiter()->key);
 	if (slot && slot_family_shortage(slot) != SHORTAGE_NONE &&
 		slot->family_busy == 0)
-		pool = list_delete_int(family_pids(NULL), MyProcPid);
+		pool = list_delete_int(family_pids(nullptr), MyProcPid);
 	shared_unlock();
 
 	foreach (cell, pool)

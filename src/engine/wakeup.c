@@ -23,13 +23,13 @@
 #include "engine/holder.h"
 #include "engine/wakeup.h"
 
-#define WAKE_TASKS (1 << 7)
-#define WAKE_TIMER (1 << 8)
+constexpr int WAKE_TASKS = 1 << 7;
+constexpr int WAKE_TIMER = 1 << 8;
 
 /* These are about the job's workers: a job with no slot needs none for them. */
-#define WAKE_PASSIVE (WAKE_CHANGED | WAKE_STOP | WAKE_HALT)
+constexpr int WAKE_PASSIVE = WAKE_CHANGED | WAKE_STOP | WAKE_HALT;
 
-#define MAX_PREPARED_WAKEUPS 16
+constexpr int MAX_PREPARED_WAKEUPS = 16;
 
 typedef struct Wakeup
 {
@@ -84,7 +84,7 @@ wakeup_for(const Job *job)
 {
 	JobKey key = shared_key(job->id);
 	int position = wakeup_position(job->id);
-	Wakeup *wakeup = position > 0 ? list_nth(pending, position - 1) : NULL;
+	Wakeup *wakeup = position > 0 ? list_nth(pending, position - 1) : nullptr;
 	MemoryContext outer;
 
 	if (wakeup && job_key_equal(&wakeup->key, &key))
@@ -166,7 +166,7 @@ wakeup_slot(const Wakeup *wakeup)
 		shared->overflow = true;
 		shared->swept = false;
 		shared_wake_launcher();
-		return NULL;
+		return nullptr;
 	}
 
 	slot->may_wait = wakeup->may_wait;
@@ -259,7 +259,7 @@ wakeup_deliver(const Wakeup *wakeup)
 static Prepared *
 prepared_enter(TransactionId xid)
 {
-	Prepared *entry = NULL;
+	Prepared *entry = nullptr;
 
 	for (int i = 0; i < NPREPARED; i++)
 	{
@@ -434,8 +434,8 @@ wakeup_on_subxact(SubXactEvent event, SubTransactionId aborted,
 void
 wakeup_init(void)
 {
-	RegisterXactCallback(wakeup_on_xact, NULL);
-	RegisterSubXactCallback(wakeup_on_subxact, NULL);
+	RegisterXactCallback(wakeup_on_xact, nullptr);
+	RegisterSubXactCallback(wakeup_on_subxact, nullptr);
 }
 
 Size

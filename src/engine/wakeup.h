@@ -7,13 +7,13 @@
 
 #include "store/job.h"
 
-#define WAKE_CHANGED (1 << 0) /* the job's row has changed */
-#define WAKE_SETTLE (1 << 1)  /* the job may be finished */
-#define WAKE_RESCAN (1 << 2)  /* any of its tasks may need a worker */
-#define WAKE_STOP (1 << 3)	  /* interrupt its running tasks */
-#define WAKE_PURGE (1 << 4)	  /* it was dropped */
-#define WAKE_HALT (1 << 5)	  /* it is not active any more */
-#define WAKE_TIDY (1 << 6)	  /* it needs tidying */
+constexpr int WAKE_CHANGED = 1 << 0; /* the job's row has changed */
+constexpr int WAKE_SETTLE = 1 << 1;	 /* the job may be finished */
+constexpr int WAKE_RESCAN = 1 << 2;	 /* any of its tasks may need a worker */
+constexpr int WAKE_STOP = 1 << 3;	 /* interrupt its running tasks */
+constexpr int WAKE_PURGE = 1 << 4;	 /* it was dropped */
+constexpr int WAKE_HALT = 1 << 5;	 /* it is not active any more */
+constexpr int WAKE_TIDY = 1 << 6;	 /* it needs tidying */
 
 extern void wakeup_job(const Job *job, int flags);
 extern void wakeup_tasks(const Job *job, int64 first, int64 last);

@@ -24,11 +24,11 @@
 #include "engine/wal.h"
 
 /* In segments */
-#define MIN_AHEAD 2
-#define MAX_AHEAD 16
+constexpr int MIN_AHEAD = 2;
+constexpr int MAX_AHEAD = 16;
 
-#define NUDGE_MS 2
-#define NUDGE_BYTES ((uint64) 256 * 1024)
+constexpr int NUDGE_MS = 2;
+constexpr uint64 NUDGE_BYTES = 256 * 1024;
 
 static TimeoutId nudger = MAX_TIMEOUTS;
 

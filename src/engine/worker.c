@@ -36,14 +36,14 @@
 #include "errcodes.h"
 
 /* How long a worker with nothing to do stays, unless its process is needed. */
-#define LINGER_MS 1000
-#define LINGER_OPEN_MS 60000
+constexpr int LINGER_MS = 1000;
+constexpr int LINGER_OPEN_MS = 60000;
 
-#define NAP_MS 1
-#define BRIEF_SLEEPS_BEFORE_NAP 8
+constexpr int NAP_MS = 1;
+constexpr int BRIEF_SLEEPS_BEFORE_NAP = 8;
 
-#define MAX_MISFIRES 3
-#define MISFIRE_DELAY_MS 100
+constexpr int MAX_MISFIRES = 3;
+constexpr int MISFIRE_DELAY_MS = 100;
 
 static Worker *me;
 static bool logged_in;
@@ -100,7 +100,7 @@ worker_exit(int code, Datum arg)
 	governor_leave(me);
 	crew_leave(me);
 	shared_unlock();
-	me = NULL;
+	me = nullptr;
 }
 
 /* Returns false if the launcher has given up on this process. */
@@ -239,7 +239,7 @@ worker_next_task(const Load *load, Ticket *ticket)
 	shared_unlock();
 
 	if (load->governed && admitted && !found)
-		governor_charge(me, (Usage){0});
+		governor_charge(me, (Usage){});
 	return found;
 }
 
@@ -265,7 +265,7 @@ worker_sleep(void)
 	bool woken;
 
 	wal_rest();
-	pgstat_report_activity(STATE_IDLE, NULL);
+	pgstat_report_activity(STATE_IDLE, nullptr);
 	while (me->asleep && !me->dismissed && GetCurrentTimestamp() < until)
 	{
 		/* Statistics that are not due yet go out after a quiet moment. */
@@ -354,7 +354,7 @@ static bool
 worker_turn(Load *load)
 {
 	JobSlot *slot = me->slot;
-	Usage usage = {0};
+	Usage usage = {};
 	Ticket ticket;
 	bool done;
 
@@ -372,7 +372,7 @@ worker_turn(Load *load)
 	done = !load_is_stale(load, slot) && attempt_run(me, load, &ticket, &usage);
 	if (load->governed)
 		governor_charge(me, usage);
-	dispatch_release(me, done ? NULL : &ticket);
+	dispatch_release(me, done ? nullptr : &ticket);
 	pgstat_report_stat(false);
 	wal_prepare_ahead();
 	return !holder_is_appointed();
@@ -384,7 +384,7 @@ fanout_worker_main(Datum arg)
 	MemoryContext context =
 		AllocSetContextCreate(TopMemoryContext, "pg_fanout task",
 							  ALLOCSET_DEFAULT_SIZES);
-	Load load = {0};
+	Load load = {};
 	bool active;
 
 	notice_redirect();

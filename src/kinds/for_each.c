@@ -31,7 +31,8 @@ static int64
 for_each_run(const Job *job, Task *task, const Policy *policy)
 {
 	if (!job->statement)
-		return job_run_statement(job, task, arguments_label(task->args), NULL);
+		return job_run_statement(job, task, arguments_label(task->args),
+								 nullptr);
 	arguments_require_fit(job, task);
 	return job_run_statement(job, task, job->statement, task->args);
 }
@@ -47,7 +48,7 @@ keys_receive(TupleTableSlot *slot, DestReceiver *self)
 	KeyReceiver *keys = (KeyReceiver *) self;
 	const Job *job = &keys->submission->job;
 	MemoryContext outer;
-	Task task = {0};
+	Task task = {};
 
 	/* As with \gexec, a NULL is no statement. */
 	slot_getallattrs(slot);
@@ -127,7 +128,7 @@ fanout_for_each(PG_FUNCTION_ARGS)
 
 	/* Not as a parallel query, during which no row can be inserted. */
 	SPI_connect();
-	plan = SPI_prepare_cursor(query, 0, NULL, 0);
+	plan = SPI_prepare_cursor(query, 0, nullptr, 0);
 	source = keys_source(plan);
 	footprint_add(&submission->footprint, query, source->query_list);
 	for_each_describe(submission, source->resultDesc);

@@ -13,7 +13,7 @@
 static int64
 submit_run(const Job *job, Task *task, const Policy *policy)
 {
-	return job_run_statement(job, task, job->statement, NULL);
+	return job_run_statement(job, task, job->statement, nullptr);
 }
 
 const Kind submit_kind = {.name = "submit",
@@ -35,7 +35,7 @@ fanout_submit(PG_FUNCTION_ARGS)
 
 	if (submit_job(submission))
 	{
-		submit_task(submission, &(Task){0});
+		submit_task(submission, &(Task){});
 		submit_end(submission);
 	}
 	PG_RETURN_INT64(job->id);

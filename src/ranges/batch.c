@@ -12,8 +12,8 @@
 #include "compat.h"
 #include "ranges/batch.h"
 
-#define BATCH_ROWS 1000
-#define BATCH_BYTES ((Size) 256 * 1024)
+constexpr int BATCH_ROWS = 1000;
+constexpr Size BATCH_BYTES = 256 * 1024;
 
 struct Batch
 {
@@ -59,12 +59,12 @@ batch_flush(Batch *batch)
 	/* A very long value should not be here once more while it is compressed. */
 	ResetPerTupleExprContext(estate);
 	table_multi_insert(batch->target->ri_RelationDesc, batch->slots,
-					   batch->count, estate->es_output_cid, 0, NULL);
+					   batch->count, estate->es_output_cid, 0, nullptr);
 	for (int i = 0; i < batch->count; i++)
 	{
 		if (batch->target->ri_NumIndices > 0)
 			ExecInsertIndexTuples(batch->target, batch->slots[i], estate, false,
-								  false, NULL, NIL, false);
+								  false, nullptr, NIL, false);
 		ExecClearTuple(batch->slots[i]);
 		ResetPerTupleExprContext(estate);
 	}
@@ -102,7 +102,7 @@ batch_add(Batch *batch, TupleTableSlot *row)
 	if (table->rd_rel->relispartition)
 		ExecPartitionCheck(target, slot, batch->estate, true);
 
-	batch->bytes += ExecFetchSlotHeapTuple(slot, true, NULL)->t_len;
+	batch->bytes += ExecFetchSlotHeapTuple(slot, true, nullptr)->t_len;
 	if (++batch->count == BATCH_ROWS || batch->bytes >= BATCH_BYTES)
 		batch_flush(batch);
 }

@@ -36,7 +36,7 @@ bulk_insert(PlanState *node)
 	}
 	batch_end(batch);
 	state->mt_done = true;
-	return NULL;
+	return nullptr;
 }
 
 static bool
@@ -83,7 +83,7 @@ bulk_allow(void)
 	{
 		next_run_hook = ExecutorRun_hook;
 		ExecutorRun_hook = bulk_on_run;
-		RegisterXactCallback(bulk_on_xact, NULL);
+		RegisterXactCallback(bulk_on_xact, nullptr);
 	}
 	installed = allowed = true;
 }

@@ -55,7 +55,7 @@ call_is_aggregate(const Node *call)
 static bool
 collect_calls(Node *node, Calls *calls)
 {
-	WindowDef *over = NULL;
+	WindowDef *over = nullptr;
 
 	/* With no FROM of its own, a subquery can only aggregate our rows. */
 	if (!node || (IsA(node, SelectStmt) && ((SelectStmt *) node)->fromClause))
@@ -71,7 +71,7 @@ collect_calls(Node *node, Calls *calls)
 Calls
 select_calls(const SelectStmt *query)
 {
-	Calls calls = {0};
+	Calls calls = {};
 
 	collect_calls((Node *) list_make4(query->targetList, query->sortClause,
 									  query->distinctClause,

@@ -13,8 +13,8 @@ typedef struct Calls
 	List *windows; /* of WindowDef */
 } Calls;
 
-#define FUNCTION_AGGREGATE (1 << 0)
-#define FUNCTION_VOLATILE (1 << 1)
+constexpr int FUNCTION_AGGREGATE = 1 << 0;
+constexpr int FUNCTION_VOLATILE = 1 << 1;
 
 extern int function_traits(List *name, bool is_operator);
 extern bool is_call(const Node *node, WindowDef **over);

@@ -40,11 +40,11 @@ rel_read_family(Rel *rel)
 	row = linitial(rows);
 	rel->name = row[0];
 	rel->kind = row[1][0];
-	rel->query = rel->kind == RELKIND_VIEW ? parse_sql(row[2]) : NULL;
+	rel->query = rel->kind == RELKIND_VIEW ? parse_sql(row[2]) : nullptr;
 	rel->family = strings_parse(row[3]);
 	rel->family_sql = row[4];
-	rel->blocks = strtod(row[5], NULL);
-	rel->bytes = strtod(row[6], NULL);
+	rel->blocks = strtod(row[5], nullptr);
+	rel->bytes = strtod(row[6], nullptr);
 	rel->policies = strings_parse(row[7]);
 }
 
@@ -84,7 +84,7 @@ rel_read_attributes(Rel *rel)
 						is_true(row[2]), is_true(row[8]),
 						is_true(row[3]), row[4],
 						row[5],			 row[6] ? row[6] : "pg_catalog",
-						row[7],			 NULL};
+						row[7],			 nullptr};
 		rel->attributes = lappend(rel->attributes, attribute);
 	}
 }
@@ -145,7 +145,7 @@ rel_read_base(Rel *view)
 	SelectStmt *query = castNode(SelectStmt, view->query);
 	Node *from = list_length(query->fromClause) == 1
 					 ? linitial(query->fromClause)
-					 : NULL;
+					 : nullptr;
 	ListCell *target;
 	ListCell *attribute;
 
@@ -215,7 +215,7 @@ rel_attribute(const Rel *rel, const char *name)
 	foreach (cell, name ? rel->attributes : NIL)
 		if (strcmp(((Attribute *) lfirst(cell))->name, name) == 0)
 			return lfirst(cell);
-	return NULL;
+	return nullptr;
 }
 
 /* By inheritance, where a child need not keep to all of its parent's rules. */

@@ -19,7 +19,7 @@ range_count(const Recipe *recipe, const Range *range, bool after_low)
 							 psprintf("SELECT pg_catalog.count(*) %s",
 									  range_rows_sql(recipe, range,
 													 after_low))),
-				  NULL);
+				  nullptr);
 }
 
 /* Takes a piece off the start of "rest", which must have more above the bound. */

@@ -28,7 +28,7 @@ attribute_showing(const Rel *rel, const char *name)
 		if (shown && strcmp(shown->name, name) == 0)
 			return lfirst(cell);
 	}
-	return NULL;
+	return nullptr;
 }
 
 bool
@@ -56,7 +56,7 @@ key_make(const Rel *rel, List *attributes)
 	int count = 1;
 
 	if (attributes == NIL)
-		return NULL;
+		return nullptr;
 
 	*key =
 		(SplitKey){.rel = rel,
@@ -93,7 +93,7 @@ key_parse(const Rel *rel, const char *given)
 	foreach (cell, key_read_names(given))
 	{
 		if (!rel_attribute(rel, lfirst(cell)))
-			return NULL;
+			return nullptr;
 		attributes = list_append_unique_ptr(attributes,
 											rel_attribute(rel, lfirst(cell)));
 	}
@@ -107,13 +107,13 @@ key_of_index(const Rel *rel, const RelIndex *index)
 	ListCell *cell;
 
 	if (!index->own || !index->unique || index->exclusion || !index->whole)
-		return NULL;
+		return nullptr;
 	foreach (cell, index->columns)
 	{
 		Attribute *attribute = attribute_showing(rel, lfirst(cell));
 
 		if (!attribute || attribute->nullable)
-			return NULL;
+			return nullptr;
 		attributes = lappend(attributes, attribute);
 	}
 	return key_make(rel, attributes);
@@ -131,7 +131,7 @@ key_candidates(const Rel *rel, const char *given)
 		return (key = key_parse(rel, given)) ? list_make1(key) : NIL;
 
 	foreach (cell, rel_table(rel)->indexes)
-		if ((key = key_of_index(rel, lfirst(cell))) != NULL)
+		if ((key = key_of_index(rel, lfirst(cell))) != nullptr)
 			keys = lappend(keys, key);
 	return keys;
 }
@@ -152,7 +152,7 @@ key_of_blocks(const Rel *rel)
 			"SELECT FROM pg_class WHERE oid = ANY (%s) AND relkind = 'f' "
 			"OR oid = %u AND NOT has_table_privilege(oid, 'SELECT')",
 			rel->family_sql, rel->oid))
-		return NULL;
+		return nullptr;
 	*key =
 		(SplitKey){.rel = rel, .attributes = list_make1(&ctid), .blocks = true};
 	return key;
@@ -188,7 +188,7 @@ key_order_test(const SplitKey *key)
 					quote_identifier(key_attribute(key, i)->name),
 					key->rel->name));
 	if (collations == NIL)
-		return NULL;
+		return nullptr;
 
 	order = psprintf(
 		"SELECT string_agg(CASE name WHEN '\"default\"' THEN concat_ws(' ', coalesce(d ->> 'datlocprovider', 'c'),"

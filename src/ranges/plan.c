@@ -19,23 +19,23 @@
 #include "ranges/plan.h"
 
 /* In the planner's units, each about ten microseconds */
-#define ROW_WRITE_COST 0.5 /* which it does not count */
-#define RANGE_COST 30000
-#define FIRST_RANGE_COST 16
-#define NEGLIGIBLE_COST 1000
+constexpr double ROW_WRITE_COST = 0.5; /* which it does not count */
+constexpr int RANGE_COST = 30000;
+constexpr int FIRST_RANGE_COST = 16;
+constexpr int NEGLIGIBLE_COST = 1000;
 
 /* Of all tasks together, as a part of the statement's own cost */
-#define MAX_OVERHEAD 0.25
+constexpr double MAX_OVERHEAD = 0.25;
 
-#define RANGE_BYTES (64.0 * 1024 * 1024)
-#define MAX_RANGES 256
-#define MAX_MARKS 64 /* of a range */
+constexpr double RANGE_BYTES = 64.0 * 1024 * 1024;
+constexpr int MAX_RANGES = 256;
+constexpr int MAX_MARKS = 64; /* of a range */
 
-#define MIN_SAMPLE_BLOCKS 256
-#define MAX_SAMPLE_BLOCKS 2048
-#define SAMPLE_BLOCKS_PER_RANGE 16
-#define SAMPLE_ROWS_PER_BLOCK 8
-#define MAX_QUANTILES 2048
+constexpr int MIN_SAMPLE_BLOCKS = 256;
+constexpr int MAX_SAMPLE_BLOCKS = 2048;
+constexpr int SAMPLE_BLOCKS_PER_RANGE = 16;
+constexpr int SAMPLE_ROWS_PER_BLOCK = 8;
+constexpr int MAX_QUANTILES = 2048;
 
 typedef struct Sample
 {
@@ -62,7 +62,7 @@ plan_number(Datum plan, const char *path)
 
 	/* "[]" gives 0. */
 	return strtod(DatumGetCString(DirectFunctionCall1(jsonb_out, found)) + 1,
-				  NULL);
+				  nullptr);
 }
 
 /* The rows that a statement reads or writes, and what the planner thinks it costs. */
@@ -93,7 +93,7 @@ sample_take(const Recipe *recipe, double of_blocks, double of_rows,
 	int width = recipe_width(recipe);
 	char *columns = strings_join(recipe->columns, ", ");
 	List *names = NIL;
-	Sample sample = {0};
+	Sample sample = {};
 	List *rows;
 
 	for (int i = 0; i < width; i++)
@@ -112,7 +112,7 @@ sample_take(const Recipe *recipe, double of_blocks, double of_rows,
 			of_blocks < 1 ? psprintf("TABLESAMPLE pg_catalog.system (%g)",
 									 100 * of_blocks)
 						  : "",
-			range_condition(recipe, &(Range){0}, recipe->columns), of_rows,
+			range_condition(recipe, &(Range){}, recipe->columns), of_rows,
 			columns, strings_join(names, ", "), quantiles, quantiles));
 
 	sample.before = palloc(list_length(rows) * sizeof(double));
@@ -121,8 +121,9 @@ sample_take(const Recipe *recipe, double of_blocks, double of_rows,
 		char **row = list_nth(rows, i);
 
 		sample.keys = lappend(sample.keys, row);
-		sample.before[i] = (strtod(row[width], NULL) - 1) / of_blocks / of_rows;
-		sample.rows = strtod(row[width + 1], NULL) / of_blocks / of_rows;
+		sample.before[i] =
+			(strtod(row[width], nullptr) - 1) / of_blocks / of_rows;
+		sample.rows = strtod(row[width + 1], nullptr) / of_blocks / of_rows;
 	}
 	return sample;
 }
@@ -141,8 +142,8 @@ recipe_to_sample(const Recipe *recipe, const SplitKey *key)
 							   attribute_in_table(key->rel, lfirst(cell))));
 
 	if (base.rel->query || base.rel->kind == RELKIND_FOREIGN_TABLE ||
-		list_member_ptr(base.attributes, NULL))
-		return NULL;
+		list_member_ptr(base.attributes, nullptr))
+		return nullptr;
 	if (base.rel == key->rel)
 		return recipe;
 	if (!site_catalog(
@@ -150,7 +151,7 @@ recipe_to_sample(const Recipe *recipe, const SplitKey *key)
 			"SELECT FROM pg_class WHERE oid = %u AND has_table_privilege(oid, 'SELECT') "
 			"AND has_schema_privilege(relnamespace, 'USAGE')",
 			base.rel->oid))
-		return NULL;
+		return nullptr;
 	return recipe_for_key(&base);
 }
 
@@ -203,7 +204,7 @@ marks_thin(List *marks)
 static List *
 sample_divide(const Sample *sample, double size)
 {
-	Range *range = range_make(NULL, NULL, 0);
+	Range *range = range_make(nullptr, nullptr, 0);
 	List *ranges = list_make1(range);
 	double start = 0;
 
@@ -219,7 +220,7 @@ sample_divide(const Sample *sample, double size)
 		*range = (Range){range->low, key, false, sample->before[i] - start,
 						 marks_thin(range->marks)};
 		start = sample->before[i];
-		range = range_make(key, NULL, 0);
+		range = range_make(key, nullptr, 0);
 		ranges = lappend(ranges, range);
 	}
 	range->rows = sample->rows - start;
@@ -276,7 +277,7 @@ ranges_add_nulls(const Recipe *recipe, List *ranges)
 	for (int i = 0; i < recipe_width(recipe) && !recipe->last_key; i++)
 		if (recipe_has_trait(recipe, i, TRAIT_NULLABLE))
 		{
-			ranges = lappend(ranges, range_make(NULL, NULL, 0));
+			ranges = lappend(ranges, range_make(nullptr, nullptr, 0));
 			((Range *) llast(ranges))->nulls = true;
 			break;
 		}
@@ -291,7 +292,7 @@ plan_ranges(Recipe *recipe, const SplitKey *key)
 	Estimate table =
 		estimate(psprintf("SELECT FROM %s", recipe->relation), false);
 	Estimate whole = recipe->pieces
-						 ? estimate(range_statement(recipe, &(Range){0}), true)
+						 ? estimate(range_statement(recipe, &(Range){}), true)
 						 : table;
 	double count = 2 * engine_cores();
 	double size = recipe->chunk_rows;
@@ -341,7 +342,7 @@ plan_chunk_bytes(const Recipe *recipe, const SplitKey *key)
 {
 	double rows =
 		estimate(psprintf("SELECT FROM %s", recipe->relation), false).rows;
-	double cost = estimate(range_statement(recipe, &(Range){0}), true).cost;
+	double cost = estimate(range_statement(recipe, &(Range){}), true).cost;
 	double count = recipe->chunk_rows > 0
 					   ? rows / recipe->chunk_rows
 					   : Min(Max(4 * engine_cores(),

@@ -161,7 +161,7 @@ range_select(const Recipe *recipe, const Range *range, bool after_low,
 										 psprintf("%s, ", order)),
 							order, offset));
 
-	return rows ? linitial(rows) : NULL;
+	return rows ? linitial(rows) : nullptr;
 }
 
 /* The key that comes after so many rows of the range, or NULL. */
@@ -205,7 +205,7 @@ range_to_task(const Recipe *recipe, const Range *range, Task *task)
 	const char **strings = palloc0(count * sizeof(char *));
 	ListCell *cell;
 
-	strings[0] = range->nulls ? NULL : psprintf("%.0f", range->rows);
+	strings[0] = range->nulls ? nullptr : psprintf("%.0f", range->rows);
 	foreach (cell,
 			 list_concat(list_make2(range->low, range->high), range->marks))
 		if (lfirst(cell))
@@ -223,8 +223,8 @@ range_of_task(const Recipe *recipe, const Task *task)
 	char **strings = arguments_to_strings(task->args);
 	Bound low = &strings[1];
 	Bound high = &strings[1 + width];
-	Range *range = range_make(low[0] ? low : NULL, high[0] ? high : NULL,
-							  strings[0] ? strtod(strings[0], NULL) : 0);
+	Range *range = range_make(low[0] ? low : nullptr, high[0] ? high : nullptr,
+							  strings[0] ? strtod(strings[0], nullptr) : 0);
 
 	range->nulls = !strings[0];
 	for (int i = 1 + 2 * width; i < array_count(task->args); i += width)

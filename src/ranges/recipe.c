@@ -36,7 +36,7 @@ const Record recipe_record = RECORD(Recipe, fields);
 static char *
 type_qualify(char *type)
 {
-	if (list_length(typeStringToTypeName(type, NULL)->names) > 1)
+	if (list_length(typeStringToTypeName(type, nullptr)->names) > 1)
 		return type;
 	return psprintf("pg_catalog.%s", type);
 }

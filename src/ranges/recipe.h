@@ -46,8 +46,8 @@ typedef struct Recipe
 	bool prefers_large; /* that cost is high enough to make tasks last longer */
 } Recipe;
 
-#define TRAIT_NULLABLE 'n'
-#define TRAIT_DOMAIN 'd'
+constexpr char TRAIT_NULLABLE = 'n';
+constexpr char TRAIT_DOMAIN = 'd';
 
 static inline int
 recipe_width(const Recipe *recipe)
@@ -58,7 +58,7 @@ recipe_width(const Recipe *recipe)
 static inline bool
 recipe_has_trait(const Recipe *recipe, int column, char trait)
 {
-	return strchr(list_nth(recipe->traits, column), trait) != NULL;
+	return strchr(list_nth(recipe->traits, column), trait) != nullptr;
 }
 
 extern const Record recipe_record;

@@ -30,7 +30,7 @@ clauses_of(Node *node, Clauses *clauses)
 	MergeStmt *merge = (MergeStmt *) node;
 
 	if (IsA(node, SelectStmt))
-		*clauses = (Clauses){NULL, query->fromClause, query->whereClause,
+		*clauses = (Clauses){nullptr, query->fromClause, query->whereClause,
 							 query->targetList, query->withClause};
 	else if (IsA(node, UpdateStmt))
 		*clauses =
@@ -41,7 +41,7 @@ clauses_of(Node *node, Clauses *clauses)
 							 delete->whereClause, returning_list(delete),
 							 delete->withClause};
 	else if (IsA(node, InsertStmt))
-		*clauses = (Clauses){insert->relation, NIL, NULL,
+		*clauses = (Clauses){insert->relation, NIL, nullptr,
 							 returning_list(insert), insert->withClause};
 	else if (IsA(node, MergeStmt))
 		*clauses = (Clauses){merge->relation, list_make1(merge->sourceRelation),
@@ -57,7 +57,7 @@ column_name(const Node *node)
 {
 	if (!node || !IsA(node, ColumnRef) ||
 		!IsA(llast(((ColumnRef *) node)->fields), String))
-		return NULL;
+		return nullptr;
 	return strVal(llast(((ColumnRef *) node)->fields));
 }
 
@@ -69,7 +69,7 @@ column_qualifier(const Node *node)
 
 	return list_length(fields) > 1
 			   ? strVal(list_nth(fields, list_length(fields) - 2))
-			   : NULL;
+			   : nullptr;
 }
 
 /* The "s.t" of s.t.column, in the form of a Rel's name, or NULL. */
@@ -79,7 +79,7 @@ column_table(const Node *node)
 	List *fields = castNode(ColumnRef, node)->fields;
 
 	if (list_length(fields) < 3)
-		return NULL;
+		return nullptr;
 	return quote_qualified_identifier(strVal(list_nth(fields,
 													  list_length(fields) - 3)),
 									  column_qualifier(node));
@@ -191,7 +191,7 @@ assigned_source(const ResTarget *item)
 	if (IsA(value, MultiAssignRef) && IsA(multi->source, RowExpr) &&
 		list_length(((RowExpr *) multi->source)->args) == multi->ncolumns)
 		value = list_nth(((RowExpr *) multi->source)->args, multi->colno - 1);
-	return column_name(value) && !item->indirection ? value : NULL;
+	return column_name(value) && !item->indirection ? value : nullptr;
 }
 
 /* Is it SET c = alias.c?  With no alias in the text, c can mean nothing else. */

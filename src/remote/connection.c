@@ -114,8 +114,8 @@ connection_find(const char *server, int line)
 
 	if (remotes == NIL)
 	{
-		RegisterXactCallback(connections_on_xact, NULL);
-		RegisterSubXactCallback(connections_on_subxact, NULL);
+		RegisterXactCallback(connections_on_xact, nullptr);
+		RegisterSubXactCallback(connections_on_subxact, nullptr);
 		on_proc_exit(connections_on_exit, 0);
 		CacheRegisterSyscacheCallback(FOREIGNSERVEROID, connections_doubt, 0);
 		CacheRegisterSyscacheCallback(USERMAPPINGOID, connections_doubt, 0);
@@ -157,7 +157,7 @@ char *
 connection_text(const char *text)
 {
 	if (!text)
-		return NULL;
+		return nullptr;
 	return pchomp(
 		pnstrdup(text, pg_encoding_verifymbstr(GetDatabaseEncoding(), text,
 											   (int) strlen(text))));
@@ -188,7 +188,7 @@ connection_refused(const Remote *remote)
 	const char *reason = message;
 	int code = ERRCODE_SQLCLIENT_UNABLE_TO_ESTABLISH_SQLCONNECTION;
 
-	for (const char *at = message; (at = strstr(at, ":  ")) != NULL; at += 3)
+	for (const char *at = message; (at = strstr(at, ":  ")) != nullptr; at += 3)
 		if (strspn(at + 3, "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ") == 5 &&
 			strncmp(at + 8, ": ", 2) == 0)
 		{
@@ -262,7 +262,7 @@ connection_open(Remote *remote)
 	}
 	remote->busy = remote->opening = true;
 	PQsetErrorVerbosity(remote->conn, PQERRORS_VERBOSE);
-	PQsetNoticeReceiver(remote->conn, connection_on_notice, NULL);
+	PQsetNoticeReceiver(remote->conn, connection_on_notice, nullptr);
 	connection_await(remote, address.timeout);
 	if (address.needs_password && !PQconnectionUsedPassword(remote->conn))
 		server_demand_password(NameStr(remote->server));

@@ -39,12 +39,12 @@ struct Remote
 };
 
 extern bool connection_wait(Remote *remote, int events, TimestampTz deadline);
-pg_noreturn extern void connection_lost(Remote *remote);
+[[noreturn]] extern void connection_lost(Remote *remote);
 extern char *connection_text(const char *text);
 
 extern void output_flush(Remote *remote);
 extern bool result_next(Remote *remote);
-pg_noreturn extern void result_raise(Remote *remote);
+[[noreturn]] extern void result_raise(Remote *remote);
 extern void exchange_abandon(Remote *remote);
 extern void pipe_drain(Remote *remote, bool raising);
 extern void settings_survey(Remote *remote);

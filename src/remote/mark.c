@@ -28,7 +28,7 @@
 static char *
 first_value(const List *rows)
 {
-	return rows ? ((char **) linitial(rows))[0] : NULL;
+	return rows ? ((char **) linitial(rows))[0] : nullptr;
 }
 
 /* In the role's own search_path if it can be, and else wherever it can. */

@@ -24,11 +24,11 @@ pipe_enter(Remote *remote)
 void
 remote_pipe(Remote *remote, const char *sql, const Parameters *parameters)
 {
-	const Parameters *given = parameters ? parameters : &(Parameters){0};
+	const Parameters *given = parameters ? parameters : &(Parameters){};
 
 	pipe_enter(remote);
 	if (!PQsendQueryParams(remote->conn, sql, given->count, given->types,
-						   given->values, NULL, NULL, 0))
+						   given->values, nullptr, nullptr, 0))
 		connection_lost(remote);
 }
 
@@ -75,7 +75,7 @@ remote_pipe_take(Remote *remote, int tolerated, bool *all_true)
 				PQnfields(result) > 0 && PQgetvalue(result, 0, 0)[0] == 't';
 		else if (PQresultStatus(result) == PGRES_TUPLES_OK ||
 				 PQresultStatus(result) == PGRES_COMMAND_OK)
-			count = strtoi64(PQcmdTuples(result), NULL, 10);
+			count = strtoi64(PQcmdTuples(result), nullptr, 10);
 		else if (code && sqlstate_pack(code) == tolerated)
 		{
 			exchange_abandon(remote);

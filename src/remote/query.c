@@ -12,10 +12,10 @@
 #include "remote/connection.h"
 
 /* Callers take columns by position, whatever the peer has sent. */
-#define MIN_COLUMNS 32
+constexpr int MIN_COLUMNS = 32;
 
 /* libpq would let its buffer grow without limit. */
-#define MAX_UNSENT (256 * 1024)
+constexpr int MAX_UNSENT = 256 * 1024;
 
 static void
 input_await(Remote *remote, int events)
@@ -41,11 +41,11 @@ bool
 result_next(Remote *remote)
 {
 	PQclear(remote->result);
-	remote->result = NULL;
+	remote->result = nullptr;
 	while (PQisBusy(remote->conn))
 		input_await(remote, 0);
 	remote->result = PQgetResult(remote->conn);
-	return remote->result != NULL;
+	return remote->result != nullptr;
 }
 
 static char *
@@ -150,7 +150,7 @@ remote_receive(Remote *remote)
 				break;
 			case PGRES_COMMAND_OK:
 				remote->count +=
-					strtoi64(PQcmdTuples(remote->result), NULL, 10);
+					strtoi64(PQcmdTuples(remote->result), nullptr, 10);
 				break;
 			case PGRES_EMPTY_QUERY:
 				break;
@@ -216,7 +216,7 @@ remote_write(Remote *remote, const char *data, int length)
 void
 remote_write_end(Remote *remote)
 {
-	if (PQputCopyEnd(remote->conn, NULL) != 1)
+	if (PQputCopyEnd(remote->conn, nullptr) != 1)
 		connection_lost(remote);
 	output_flush(remote);
 	remote_receive(remote);

@@ -88,7 +88,7 @@ address_add(Address *address, const char *keyword, const char *value)
 	address->keywords[count] = keyword;
 	address->values[count] = value;
 	if (strcmp(keyword, "connect_timeout") == 0)
-		address->timeout = (int) strtol(value, NULL, 10);
+		address->timeout = (int) strtol(value, nullptr, 10);
 }
 
 /* The role that this one is mapped to there. */

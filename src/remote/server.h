@@ -20,6 +20,6 @@ extern void server_require(const char *name);
 extern bool server_is_usable(const char *name);
 extern char *server_user(const char *name, Oid role);
 extern Address server_address(const char *name);
-pg_noreturn extern void server_demand_password(const char *name);
+[[noreturn]] extern void server_demand_password(const char *name);
 
 #endif

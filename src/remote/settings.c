@@ -23,7 +23,7 @@ settings_survey(Remote *remote)
 		"SELECT version() !~ 'Visual C|mingw|msvc|windows', current_setting('synchronous_commit') = 'off',"
 		"  (SELECT string_agg(CASE context WHEN 'user' THEN '+' ELSE '-' END || lower(name) || ' ', '') FROM pg_settings),"
 		"  EXISTS (SELECT FROM pg_class WHERE relkind = 'f' OR relpersistence = 'u')");
-	char **row = rows ? linitial(rows) : NULL;
+	char **row = rows ? linitial(rows) : nullptr;
 
 	if (!row || !row[0] || !row[1] || !row[2])
 		elog(ERROR, "server \"%s\" did not describe its settings",

@@ -58,7 +58,7 @@ flow_create(const char *name, Oid owner)
 	TableScan scan;
 
 	scan_reserve(scan_flow(&scan, name, owner), hash, true);
-	if (!scan_first(&scan, NULL))
+	if (!scan_first(&scan, nullptr))
 	{
 		flow.id = store_next_value(&sequence, job_store());
 		table_add(&flows, &flow);
@@ -72,7 +72,7 @@ flow_find(const char *name, Oid owner)
 	Flow *flow = palloc(sizeof(Flow));
 	TableScan scan;
 
-	return scan_first(scan_flow(&scan, name, owner), flow) ? flow : NULL;
+	return scan_first(scan_flow(&scan, name, owner), flow) ? flow : nullptr;
 }
 
 /* The lock covers the flow's steps. */
@@ -81,7 +81,7 @@ flow_lock(const char *name, Oid owner)
 {
 	Flow *flow = flow_find(name, owner);
 
-	return flow && table_lock(&flows, flow) ? flow : NULL;
+	return flow && table_lock(&flows, flow) ? flow : nullptr;
 }
 
 void
@@ -129,7 +129,7 @@ step_first(TableScan *scan)
 {
 	Step *step = palloc(sizeof(Step));
 
-	return scan_first(scan, step) ? step : NULL;
+	return scan_first(scan, step) ? step : nullptr;
 }
 
 Step *

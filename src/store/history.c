@@ -37,8 +37,8 @@ static const Column columns[] = {
 static Table history = TABLE("history", columns);
 
 /* A chain of HOT updates has to stay short, even if nothing can be pruned. */
-#define COUNTS_PER_POSITION 64
-#define TRIM_BATCH 256
+constexpr int COUNTS_PER_POSITION = 64;
+constexpr int TRIM_BATCH = 256;
 
 /*
  * A task that is not listed leaves just a row with the lane's tally.  The next
@@ -82,7 +82,7 @@ history_last(int64 job, StrategyNumber strategy, int lane, Entry *entry)
 	scan_begin(&scan, &history, BackwardScanDirection);
 	scan_where_id(&scan, FIELD(task.job), job);
 	scan_where(&scan, FIELD(lane), strategy, Int32GetDatum(lane));
-	found = scan_next(&scan, NULL);
+	found = scan_next(&scan, nullptr);
 	if (found)
 	{
 		entry->lane = DatumGetInt32(scan_column(&scan, FIELD(lane)));
@@ -99,7 +99,7 @@ history_last(int64 job, StrategyNumber strategy, int lane, Entry *entry)
 void
 history_open(Lane *lane, int64 job, int number)
 {
-	Entry last = {0};
+	Entry last = {};
 
 	history_last(job, BTEqualStrategyNumber, number, &last);
 	*lane = (Lane){.job = job,
@@ -112,7 +112,7 @@ Tally
 history_tally(int64 job)
 {
 	Entry last = {.lane = PG_INT32_MAX};
-	Tally total = {0};
+	Tally total = {};
 
 	while (history_last(job, BTLessStrategyNumber, last.lane, &last))
 	{

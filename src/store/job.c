@@ -113,7 +113,7 @@ job_first(TableScan *scan)
 {
 	Job *job = palloc0(sizeof(Job));
 
-	return scan_first(scan, job) ? job_localize(job) : NULL;
+	return scan_first(scan, job) ? job_localize(job) : nullptr;
 }
 
 static List *
@@ -173,14 +173,14 @@ job_find(int64 id)
 
 	scan_by_id(&scan, id);
 	job = job_first(&scan);
-	return job && job->state != JOB_DROPPED ? job : NULL;
+	return job && job->state != JOB_DROPPED ? job : nullptr;
 }
 
 /* Returns NULL if it has none. */
 Job *
 job_find_parent(const Job *job)
 {
-	return job->parent ? job_find(job->parent) : NULL;
+	return job->parent ? job_find(job->parent) : nullptr;
 }
 
 /* As job_find, and the job is ours to change until the transaction ends. */
@@ -190,7 +190,7 @@ job_lock(int64 id)
 	Job *job = job_find(id);
 
 	if (!job || !table_lock(&jobs, job) || job->state == JOB_DROPPED)
-		return NULL;
+		return nullptr;
 	return job_localize(job);
 }
 
@@ -203,7 +203,8 @@ job_lock_untidy(int64 id)
 
 	scan_by_id(&scan, id);
 	job = job_first(&scan);
-	return job && table_lock(&jobs, job) && job_needs_tidying(job) ? job : NULL;
+	return job && table_lock(&jobs, job) && job_needs_tidying(job) ? job
+																   : nullptr;
 }
 
 /* The newest of that name. */
@@ -221,10 +222,10 @@ static char *
 job_claim(const Job *job)
 {
 	if (!job_is_unfinished(job))
-		return NULL;
+		return nullptr;
 	if (job->name)
 		return psprintf("name %s", job->name);
-	return job->parent ? NULL : job->fingerprint;
+	return job->parent ? nullptr : job->fingerprint;
 }
 
 /*
@@ -237,7 +238,7 @@ job_save(Job *job)
 	char *claim = job_claim(job);
 	bool contested = claim && !job->claim;
 	uint32 hash = contested ? string_hash(claim, strlen(claim) + 1) : 0;
-	Job *rival = NULL;
+	Job *rival = nullptr;
 	TableScan scan;
 
 	if (contested)
@@ -275,7 +276,7 @@ job_spec(const Job *job, const char *key)
 
 	if (!job->spec || !getKeyJsonValueFromContainer(&job->spec->root, key,
 													(int) strlen(key), &value))
-		return NULL;
+		return nullptr;
 	return pnstrdup(value.val.string.val, value.val.string.len);
 }
 
@@ -350,10 +351,10 @@ job_find_unfinished_child(int64 parent, int64 task)
 	TableScan scan;
 
 	scan_by_parent(&scan, BackwardScanDirection, parent, task);
-	while (!job_is_unfinished(child) && scan_next(&scan, NULL))
+	while (!job_is_unfinished(child) && scan_next(&scan, nullptr))
 		child->state = DatumGetChar(scan_column(&scan, FIELD(state)));
 	if (job_is_unfinished(child))
 		row_decode(&jobs, scan.heap, scan.tuple, child);
 	scan_end(&scan);
-	return job_is_unfinished(child) ? job_localize(child) : NULL;
+	return job_is_unfinished(child) ? job_localize(child) : nullptr;
 }

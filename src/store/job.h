@@ -25,7 +25,7 @@ typedef enum JobState
 	JOB_DROPPED = 'x' /* invisible; the keeper will remove its rows */
 } JobState;
 
-#define NO_COUNT (-1)
+constexpr int NO_COUNT = -1;
 
 /* See sql/store.sql.  A NULL column is a zero field, or NO_COUNT. */
 typedef struct Job
@@ -119,7 +119,7 @@ job_count_params(const Job *job)
 static inline Oid *
 job_param_types(const Job *job)
 {
-	return job->types ? (Oid *) ARR_DATA_PTR(job->types) : NULL;
+	return job->types ? (Oid *) ARR_DATA_PTR(job->types) : nullptr;
 }
 
 extern Oid job_store(void);

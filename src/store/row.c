@@ -48,7 +48,7 @@ field_encode(ColumnType type, const void *field)
 				return 0;
 			return CStringGetTextDatum(unpack_sql_state(*(const int *) field));
 		case COLUMN_TEXT:
-			if (*(char *const *) field == NULL)
+			if (*(char *const *) field == nullptr)
 				return 0;
 			return CStringGetTextDatum(*(char *const *) field);
 		case COLUMN_VARLENA:
@@ -91,10 +91,10 @@ field_decode(ColumnType type, Datum value, bool null, void *field)
 				null ? 0 : sqlstate_pack(TextDatumGetCString(value));
 			break;
 		case COLUMN_TEXT:
-			*(char **) field = null ? NULL : TextDatumGetCString(value);
+			*(char **) field = null ? nullptr : TextDatumGetCString(value);
 			break;
 		case COLUMN_VARLENA:
-			*(void **) field = null ? NULL : PG_DETOAST_DATUM_COPY(value);
+			*(void **) field = null ? nullptr : PG_DETOAST_DATUM_COPY(value);
 			break;
 	}
 }
@@ -102,7 +102,7 @@ field_decode(ColumnType type, Datum value, bool null, void *field)
 void
 row_encode(const Table *table, const void *row, Datum *values, bool *nulls)
 {
-	StaticAssertStmt(FLOAT8PASSBYVAL, "pg_fanout needs a 64-bit build");
+	static_assert(FLOAT8PASSBYVAL, "pg_fanout needs a 64-bit build");
 
 	for (int i = 0; i < table->ncolumns; i++)
 	{

@@ -47,7 +47,7 @@ store_at_one_moment(void (*function)(void *arg), void *arg)
 	}
 	PG_FINALLY();
 	{
-		moment = NULL;
+		moment = nullptr;
 	}
 	PG_END_TRY();
 }
@@ -121,7 +121,7 @@ scan_begin(TableScan *scan, Table *table, ScanDirection direction)
 	scan->table = table;
 	scan->direction = direction;
 	scan->nkeys = 0;
-	scan->index = NULL;
+	scan->index = nullptr;
 }
 
 /* Columns are named by the offsets of their fields. */
@@ -157,7 +157,7 @@ scan_find_writer(const TableScan *scan, bool deletions)
 	TransactionId writer = InvalidTransactionId;
 
 	scan_open(&probe, &dirty);
-	while (!TransactionIdIsValid(writer) && scan_next(&probe, NULL))
+	while (!TransactionIdIsValid(writer) && scan_next(&probe, nullptr))
 		writer = TransactionIdIsValid(dirty.xmin) || !deletions ? dirty.xmin
 																: dirty.xmax;
 	scan_end(&probe);
@@ -181,7 +181,7 @@ scan_reserve(const TableScan *scan, uint32 hash, bool deletions)
 		if (!TransactionIdIsValid(writer))
 			return;
 		scan_unreserve(scan, hash);
-		XactLockTableWait(writer, NULL, NULL, XLTW_None);
+		XactLockTableWait(writer, nullptr, nullptr, XLTW_None);
 	}
 }
 
@@ -197,11 +197,11 @@ scan_next(TableScan *scan, void *row)
 {
 	CHECK_FOR_INTERRUPTS();
 	if (!scan->index)
-		scan_open(scan, NULL);
+		scan_open(scan, nullptr);
 	scan->tuple = systable_getnext_ordered(scan->desc, scan->direction);
 	if (scan->tuple && row)
 		row_decode(scan->table, scan->heap, scan->tuple, row);
-	return scan->tuple != NULL;
+	return scan->tuple != nullptr;
 }
 
 /* A column of the current row, or 0 for NULL. */
@@ -242,7 +242,7 @@ scan_list(TableScan *scan, size_t size, int limit)
 {
 	List *list = NIL;
 
-	while (list_length(list) < limit && scan_next(scan, NULL))
+	while (list_length(list) < limit && scan_next(scan, nullptr))
 	{
 		list = lappend(list, palloc0(size));
 		row_decode(scan->table, scan->heap, scan->tuple, llast(list));
@@ -256,7 +256,7 @@ scan_count(TableScan *scan)
 {
 	int64 count = 0;
 
-	while (scan_next(scan, NULL))
+	while (scan_next(scan, nullptr))
 		count++;
 	scan_end(scan);
 	return count;
@@ -268,7 +268,7 @@ scan_remove(TableScan *scan, int64 limit)
 {
 	int64 count = 0;
 
-	for (; count < limit && scan_next(scan, NULL); count++)
+	for (; count < limit && scan_next(scan, nullptr); count++)
 		table_remove(scan->table, &scan->tuple->t_self);
 	scan_end(scan);
 	return count;

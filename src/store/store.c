@@ -27,11 +27,11 @@ installed_version(void)
 {
 	Relation catalog = table_open(ExtensionRelationId, AccessShareLock);
 	SysScanDesc scan =
-		systable_beginscan(catalog, InvalidOid, false, NULL, 0, NULL);
-	char *version = NULL;
+		systable_beginscan(catalog, InvalidOid, false, nullptr, 0, nullptr);
+	char *version = nullptr;
 	HeapTuple tuple;
 
-	while (!version && (tuple = systable_getnext(scan)) != NULL)
+	while (!version && (tuple = systable_getnext(scan)) != nullptr)
 	{
 		Form_pg_extension form = (Form_pg_extension) GETSTRUCT(tuple);
 		bool null;
@@ -64,7 +64,7 @@ store_exists(int elevel)
 				errhint("Run ALTER EXTENSION pg_fanout UPDATE."));
 		return false;
 	}
-	return version != NULL;
+	return version != nullptr;
 }
 
 void
@@ -125,7 +125,7 @@ store_last_value(const char *sequence)
 {
 	Relation table = table_open(store_relation(sequence), AccessShareLock);
 	SysScanDesc scan =
-		systable_beginscan(table, InvalidOid, false, SnapshotAny, 0, NULL);
+		systable_beginscan(table, InvalidOid, false, SnapshotAny, 0, nullptr);
 	HeapTuple tuple = systable_getnext(scan);
 	int64 value = ((Form_pg_sequence_data) GETSTRUCT(tuple))->last_value;
 

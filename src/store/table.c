@@ -21,7 +21,7 @@
 #include "store/store.h"
 #include "store/table.h"
 
-#define PRUNE_INTERVAL 4
+constexpr int PRUNE_INTERVAL = 4;
 
 static Table *known_tables;
 
@@ -37,7 +37,7 @@ static void
 index_describe(Relation index, TableIndex *result)
 {
 	List *predicate = RelationGetIndexPredicate(index);
-	NullTest *test = predicate ? linitial(predicate) : NULL;
+	NullTest *test = predicate ? linitial(predicate) : nullptr;
 
 	if (index->rd_rel->relam != BTREE_AM_OID ||
 		index->rd_index->indnatts > TABLE_MAX_KEYS ||
@@ -100,7 +100,7 @@ table_look_up(Table *table, LOCKMODE mode)
 Relation
 table_use(Table *table, LOCKMODE mode)
 {
-	Relation heap = NULL;
+	Relation heap = nullptr;
 
 	if (OidIsValid(table->relid))
 		heap = try_table_open(table->relid, mode);
@@ -200,7 +200,7 @@ index_add(Relation index, const TableIndex *about, Relation heap,
 	index_insert(index, keys, null_keys, tid, heap,
 				 index->rd_index->indisunique ? UNIQUE_CHECK_YES
 											  : UNIQUE_CHECK_NO,
-				 false, NULL);
+				 false, nullptr);
 }
 
 /* Adds index entries for rows whose values are ncolumns apart. */
@@ -211,7 +211,7 @@ table_index(Table *table, Relation heap, int count, ItemPointer tids,
 	for (int i = 0; i < table->nindexes; i++)
 	{
 		const TableIndex *about = &table->indexes[i];
-		Relation index = NULL;
+		Relation index = nullptr;
 
 		for (int row = 0; row < count; row++)
 		{
@@ -286,7 +286,8 @@ table_add_many(Table *table, void *rows, size_t size, int count)
 									&nulls[i * width]),
 						   slots[i], true);
 	}
-	heap_multi_insert(heap, slots, count, GetCurrentCommandId(true), 0, NULL);
+	heap_multi_insert(heap, slots, count, GetCurrentCommandId(true), 0,
+					  nullptr);
 	snapshot_pop(pushed);
 	for (int i = 0; i < count; i++)
 		tids[i] = slots[i]->tts_tid;
@@ -369,7 +370,7 @@ bool
 table_lock(Table *table, void *row)
 {
 	Relation heap = table_use(table, RowExclusiveLock);
-	TupleTableSlot *slot = table_slot_create(heap, NULL);
+	TupleTableSlot *slot = table_slot_create(heap, nullptr);
 	ItemPointerData tid = *(ItemPointer) row;
 	TM_FailureData failure;
 	TM_Result result;
@@ -381,7 +382,7 @@ table_lock(Table *table, void *row)
 							  &failure);
 	if (result == TM_Ok)
 	{
-		HeapTuple tuple = ExecFetchSlotHeapTuple(slot, false, NULL);
+		HeapTuple tuple = ExecFetchSlotHeapTuple(slot, false, nullptr);
 		bool pushed = snapshot_push(HeapTupleHasExternal(tuple));
 
 		row_decode(table, heap, tuple, row);

@@ -11,9 +11,9 @@
 #include "utils/relcache.h"
 
 #define STORE_SCHEMA "fanout_store"
-#define TABLE_MAX_COLUMNS 48
-#define TABLE_MAX_INDEXES 16
-#define TABLE_MAX_KEYS 4
+constexpr int TABLE_MAX_COLUMNS = 48;
+constexpr int TABLE_MAX_INDEXES = 16;
+constexpr int TABLE_MAX_KEYS = 4;
 
 /* A column's SQL type, and the C type of its field. */
 typedef enum ColumnType

@@ -214,7 +214,7 @@ task_read_tickets(const Job *job, int64 first, int64 last, Ticket *tickets,
 
 	scan_by_job(&scan, job);
 	scan_between(&scan, first, last, ForwardScanDirection);
-	while (count < limit && scan_next(&scan, NULL))
+	while (count < limit && scan_next(&scan, nullptr))
 		if (task_needs_worker(DatumGetChar(scan_column(&scan, FIELD(state)))))
 			tickets[count++] =
 				(Ticket){DatumGetInt64(scan_column(&scan, FIELD(id))),
@@ -237,7 +237,7 @@ task_visit(const Job *job, TaskState state, TaskVisitor visitor, void *arg)
 	TableScan scan;
 
 	scan_by_state(&scan, job, state);
-	while (more && scan_next(&scan, NULL))
+	while (more && scan_next(&scan, nullptr))
 	{
 		MemoryContext outer = MemoryContextSwitchTo(scratch);
 		Task task;
@@ -310,7 +310,7 @@ task_id_after(const Job *job, const Task *task)
 
 	scan_by_chain(&scan, job, task);
 	scan_between(&scan, task->id + 1, PG_INT64_MAX, ForwardScanDirection);
-	while (id == 0 && scan_next(&scan, NULL))
+	while (id == 0 && scan_next(&scan, nullptr))
 		if (DatumGetChar(scan_column(&scan, FIELD(state))) != TASK_SKIPPED)
 			id = DatumGetInt64(scan_column(&scan, FIELD(id)));
 	scan_end(&scan);
@@ -327,7 +327,7 @@ task_count_held(const Job *job, const Task *task)
 
 	scan_by_chain(&scan, job, task);
 	scan_between(&scan, task->id + 1, PG_INT64_MAX, ForwardScanDirection);
-	while (state != TASK_FAILED && scan_next(&scan, NULL))
+	while (state != TASK_FAILED && scan_next(&scan, nullptr))
 	{
 		state = DatumGetChar(scan_column(&scan, FIELD(state)));
 		count += state != TASK_FAILED && state != TASK_SKIPPED;

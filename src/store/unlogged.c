@@ -34,7 +34,7 @@ has_row(Table *table, int64 job)
 {
 	TableScan scan;
 
-	return scan_first(scan_rows(&scan, table, job), NULL);
+	return scan_first(scan_rows(&scan, table, job), nullptr);
 }
 
 void

@@ -15,13 +15,13 @@
 #include "ranges/plan.h"
 
 /* A chunk is what a changed row costs a resume, and each has a small price. */
-#define MIN_CHUNK_BYTES ((int64) 1024 * 1024)
-#define MAX_CHUNK_BYTES ((int64) 8 * 1024 * 1024)
-#define WANTED_CHUNKS 32
-#define MAX_CHUNKS 4000
+constexpr int64 MIN_CHUNK_BYTES = 1024 * 1024;
+constexpr int64 MAX_CHUNK_BYTES = 8 * 1024 * 1024;
+constexpr int WANTED_CHUNKS = 32;
+constexpr int MAX_CHUNKS = 4000;
 
-#define KEY_CHUNKS 32 /* if the size is not known */
-#define MAX_KEY_CHUNKS 1000
+constexpr int KEY_CHUNKS = 32; /* if the size is not known */
+constexpr int MAX_KEY_CHUNKS = 1000;
 
 typedef struct Cutter
 {
@@ -79,7 +79,7 @@ cut_by_blocks(Cutter *cutter, int64 count)
 	for (int i = 0; i <= list_length(bounds); i++)
 	{
 		chunk->low = chunk->high;
-		chunk->high = i < list_length(bounds) ? list_nth(bounds, i) : NULL;
+		chunk->high = i < list_length(bounds) ? list_nth(bounds, i) : nullptr;
 		cutter_add(cutter, list_length(bounds) + 1,
 				   psprintf("[%s, %s)", chunk->low ? chunk->low : "(0,0)",
 							chunk->high ? chunk->high : ""));
@@ -102,7 +102,7 @@ foreign_condition(const Recipe *recipe, List *ranges, int position)
 			terms,
 			range_condition(recipe,
 							range_make(((Range *) list_nth(ranges, i))->low,
-									   NULL, 0),
+									   nullptr, 0),
 							recipe->columns));
 	return strings_join(terms, " AND ");
 }
@@ -123,7 +123,7 @@ cut_by_key(Cutter *cutter, int64 count)
 						  cutter->copy->key);
 	if (keys == NIL)
 	{
-		cutter_add(cutter, 1, NULL);
+		cutter_add(cutter, 1, nullptr);
 		return;
 	}
 
@@ -183,7 +183,7 @@ chunks_plan(Copy *copy, const char *server, bool held)
 				!string_equal(portion->server, server))
 				continue;
 			portion->planned = true;
-			portion->order_test = NULL;
+			portion->order_test = nullptr;
 			chunk = palloc(sizeof(Chunk));
 			*chunk = (Chunk){.transfer = foreach_current_index(transfer),
 							 .portion = foreach_current_index(cell)};
@@ -207,13 +207,13 @@ chunks_plan(Copy *copy, const char *server, bool held)
 		count = Max(1, (cutter.table->bytes + cutter.size - 1) / cutter.size);
 
 		if (owner->serial || cutter.portion->division == BY_NOTHING)
-			cutter_add(&cutter, 1, NULL);
+			cutter_add(&cutter, 1, nullptr);
 		else if (cutter.portion->division == BY_BLOCKS)
 			cut_by_blocks(&cutter, count);
 		else
 			cut_by_key(&cutter, count);
 	}
-	current_site = NULL;
+	current_site = nullptr;
 	return cutter.tasks;
 }
 

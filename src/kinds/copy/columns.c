@@ -52,7 +52,7 @@ types_describe(Types *types, const Copy *copy, const Site *site)
 		TypeInfo *info = palloc(sizeof(TypeInfo));
 
 		*info = (TypeInfo){row[1], is_true(row[2]), is_true(row[3])};
-		types->infos = lappend(types->infos, row[0] ? info : NULL);
+		types->infos = lappend(types->infos, row[0] ? info : nullptr);
 	}
 }
 
@@ -63,7 +63,7 @@ type_named(const Types *types, const char *name)
 		 i < list_length(types->infos) && i < list_length(types->names); i++)
 		if (strcmp(list_nth(types->names, i), name) == 0)
 			return list_nth(types->infos, i);
-	return NULL;
+	return nullptr;
 }
 
 /* The target's column for one of the source's; NULL if it computes its own values. */
@@ -80,7 +80,7 @@ column_counterpart(const Draft *draft, const ColumnInfo *column)
 					   column->name, draft->source->name,
 					   draft->transfer->target),
 				errhint("Name the columns to copy in \"columns\"."));
-	return draft->target && target->generated ? NULL : target;
+	return draft->target && target->generated ? nullptr : target;
 }
 
 /* A value of the source's type, or as near as the target's server can say. */
@@ -114,7 +114,8 @@ draft_match(Draft *draft, const Copy *copy, const Types *types)
 	{
 		const ColumnInfo *column = lfirst(cell);
 		const ColumnInfo *target = column_counterpart(draft, column);
-		const TypeInfo *type = target ? type_named(types, target->type) : NULL;
+		const TypeInfo *type =
+			target ? type_named(types, target->type) : nullptr;
 		char *collation = target && target->collation
 							  ? psprintf(" COLLATE %s", target->collation)
 							  : "";
@@ -182,7 +183,7 @@ draft_match(Draft *draft, const Copy *copy, const Types *types)
 void
 columns_match(const Copy *copy, const Site *site, List *drafts)
 {
-	Types types = {0};
+	Types types = {};
 	List *trials = NIL;
 	ListCell *draft;
 	ListCell *cell;

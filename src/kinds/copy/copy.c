@@ -21,10 +21,10 @@
 #include "kinds/copy/target.h"
 #include "kinds/kinds.h"
 
-#define MAX_TABLES 10000
+constexpr int MAX_TABLES = 10000;
 
 /* Of the target's name, in that of the table that is loaded for it */
-#define STAGING_PREFIX_BYTES 30
+constexpr int STAGING_PREFIX_BYTES = 30;
 
 typedef struct Request
 {
@@ -149,10 +149,10 @@ request_try_sources(Request *request)
 	{
 		Transfer *transfer = lfirst(cell);
 		Entry whole = {.transfer = transfer,
-					   .chunk = &(Chunk){0},
+					   .chunk = &(Chunk){},
 					   .portion = transfer->portions
 									  ? linitial(transfer->portions)
-									  : NULL};
+									  : nullptr};
 		char *sql;
 
 		footprint_add(footprint,
@@ -177,7 +177,7 @@ request_try_sources(Request *request)
 			Footprint ignored;
 
 			footprint_init(&ignored);
-			check_statement(sql, NULL, 0, true, &ignored);
+			check_statement(sql, nullptr, 0, true, &ignored);
 		}
 		if (string_equal(whole.portion->server, copy->server))
 			trials = lappend(trials, psprintf("EXPLAIN %s", sql));
@@ -316,7 +316,7 @@ fanout_copy(PG_FUNCTION_ARGS)
 
 	request.sources = list_make1(arg_text(fcinfo, 0, "source"));
 	request.target = arg_text(fcinfo, 1, "target");
-	if ((request.copy.filter = arg_text_or_null(fcinfo, 5)) != NULL)
+	if ((request.copy.filter = arg_text_or_null(fcinfo, 5)) != nullptr)
 		filter_check(request.copy.filter);
 	foreach (cell, PG_ARGISNULL(6) ? NIL
 								   : arg_strings(fcinfo, 6, "columns",

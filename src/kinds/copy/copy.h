@@ -199,15 +199,16 @@ typedef struct Entry
 	Portion *portion; /* NULL for a statement */
 } Entry;
 
-#define DIRECTOR 1 /* the task's id */
+constexpr int DIRECTOR = 1; /* the task's id */
 
 /* A task's flags */
-#define CHUNK_LOST (1 << 0)	 /* it could not read at the moment */
-#define CHUNK_STALE (1 << 1) /* its rows must come out of the target */
-#define DIRECTOR_AGAIN (1 << 2)
-#define DIRECTOR_LATER (1 << 3)
-#define DIRECTOR_MISS                                                          \
-	(1 << 8) /* and up: turns in a row that released nothing */
+constexpr int CHUNK_LOST = 1 << 0;	/* it could not read at the moment */
+constexpr int CHUNK_STALE = 1 << 1; /* its rows must come out of the target */
+constexpr int DIRECTOR_AGAIN = 1 << 2;
+constexpr int DIRECTOR_LATER = 1 << 3;
+
+/* This bit and those above it count turns in a row that released nothing */
+constexpr int DIRECTOR_MISS = 1 << 8;
 
 /* Runs a statement of split's for a range.  Sets *irreversible if it is. */
 typedef int64 (*RangeRunner)(const Recipe *recipe, const Range *range,
@@ -246,8 +247,8 @@ extern char *chunk_rows_sql(const Copy *copy, const Entry *entry);
 extern char *moments_hold(const Job *job, bool *here);
 extern bool moments_adopt(const Job *job, Copy *copy);
 extern Moment *moment_at(const Copy *copy, const char *server);
-pg_noreturn extern void moment_raise(const Moment *moment);
-pg_noreturn extern void moment_lose(void);
+[[noreturn]] extern void moment_raise(const Moment *moment);
+[[noreturn]] extern void moment_lose(void);
 extern Site moment_enter(const Job *job, const Copy *copy,
 						 const Portion *portion);
 extern void moment_leave(Site *site);
@@ -282,8 +283,8 @@ extern void targets_discard(const Copy *copy, const Job *job);
 extern bool undo_stale(Copy *copy, List *entries);
 extern void undo_all(Copy *copy, List *entries);
 extern bool undo_what_is_left(Copy *copy, List *entries, const Job *job);
-pg_noreturn extern void cannot_resume(const Transfer *transfer,
-									  const char *reason);
+[[noreturn]] extern void cannot_resume(const Transfer *transfer,
+									   const char *reason);
 
 /* finish.c */
 extern List *finish_indexes(const Copy *copy, const Job *job);
@@ -330,7 +331,7 @@ static inline bool
 targets_are_prepared(const Copy *copy, const char *server)
 {
 	return ((Transfer *) linitial(copy_transfers_to(copy, server)))
-			   ->signature != NULL;
+			   ->signature != nullptr;
 }
 
 /* A source may be on the same server, and needs a connection of its own. */

@@ -249,7 +249,7 @@ value_read(const Decoder *decoder, Column *column, char *data, int32 length)
 	return value_receive(column, data, length);
 }
 
-pg_noreturn static void
+[[noreturn]] static void
 refuse_format(const char *message)
 {
 	ereport(ERROR, errcode(ERRCODE_BAD_COPY_FILE_FORMAT),
@@ -284,10 +284,10 @@ fields_read(Decoder *decoder, char *data, const char *end, TupleTableSlot *row)
 			data += length;
 		}
 		else if (!column->receive.fn_strict)
-			ReceiveFunctionCall(&column->receive, NULL, column->io_param,
+			ReceiveFunctionCall(&column->receive, nullptr, column->io_param,
 								column->typmod);
 	}
-	decoder->current = NULL;
+	decoder->current = nullptr;
 	return data;
 }
 
@@ -337,5 +337,5 @@ decoder_read(Decoder *decoder, char *data, int length, TupleTableSlot *row)
 const char *
 decoder_column(const Decoder *decoder)
 {
-	return decoder->current ? decoder->current->name : NULL;
+	return decoder->current ? decoder->current->name : nullptr;
 }

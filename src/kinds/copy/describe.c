@@ -163,7 +163,7 @@ columns_describe(const Site *site, const List *tables)
 			(ColumnInfo){quoted(row[1]),
 						 required(row[2]),
 						 row[4] ? quote_qualified_identifier(row[3], row[4])
-								: NULL,
+								: nullptr,
 						 is_true(row[5]),
 						 is_true(row[6]),
 						 row[7],
@@ -184,7 +184,7 @@ column_named(const List *columns, const char *name)
 	foreach (cell, columns)
 		if (strcmp(((ColumnInfo *) lfirst(cell))->name, name) == 0)
 			return lfirst(cell);
-	return NULL;
+	return nullptr;
 }
 
 /* The first of these columns that is missing or has another type, or NULL. */
@@ -198,14 +198,14 @@ column_altered(const List *columns, const List *names, const List *types)
 		if (!column || strcmp(column->type, list_nth(types, i)) != 0)
 			return list_nth(names, i);
 	}
-	return NULL;
+	return nullptr;
 }
 
 static char *
 digest(const char *text)
 {
 	if (!text)
-		return NULL;
+		return nullptr;
 	return psprintf(UINT64_FORMAT,
 					hash_bytes_extended((const unsigned char *) text,
 										(int) strlen(text), 0));

@@ -19,7 +19,7 @@
 #include "store/history.h"
 
 /* Snapshots that may be lost in a row, with no more chunks finished than before */
-#define MAX_ROUNDS 10
+constexpr int MAX_ROUNDS = 10;
 
 typedef struct Turn
 {
@@ -35,7 +35,7 @@ static bool
 portion_is_reachable(const Copy *copy, const Portion *portion)
 {
 	const Moment *moment =
-		portion->held ? moment_at(copy, portion->server) : NULL;
+		portion->held ? moment_at(copy, portion->server) : nullptr;
 
 	return !portion->held || (moment && !moment->error);
 }
@@ -88,7 +88,7 @@ turn_forget(Turn *turn)
 
 	foreach (transfer, copy->transfers)
 	{
-		((Transfer *) lfirst(transfer))->signature = NULL;
+		((Transfer *) lfirst(transfer))->signature = nullptr;
 		foreach (cell, ((Transfer *) lfirst(transfer))->portions)
 			((Portion *) lfirst(cell))->planned = false;
 	}
@@ -262,7 +262,7 @@ static bool
 turn_renew(Turn *turn, const List *servers)
 {
 	Copy *copy = turn->copy;
-	const Moment *missing = NULL;
+	const Moment *missing = nullptr;
 	int reachable = list_length(servers);
 	ListCell *cell;
 
@@ -395,7 +395,7 @@ turn_direct_finish(Turn *turn)
 static void
 tasks_forget(Job *job)
 {
-	Bitmapset *ids = NULL;
+	Bitmapset *ids = nullptr;
 	ListCell *cell;
 
 	foreach (cell, history_list(job->id))
@@ -411,7 +411,7 @@ tasks_forget(Job *job)
 static void
 turn_save(Turn *turn, Job *job)
 {
-	Bitmapset *revoked = NULL;
+	Bitmapset *revoked = nullptr;
 	ListCell *cell;
 
 	if (turn->over)
@@ -490,7 +490,7 @@ director_run(const Job *job, Task *task)
 void
 director_tidy(Job *job)
 {
-	Task director = {0};
+	Task director = {};
 	Turn turn = {.job = job, .task = &director, .copy = copy_read(job)};
 	bool cleared = turn.copy->stage == STAGE_DONE;
 	bool ours = job->database == MyDatabaseId;

@@ -53,7 +53,7 @@ encoder_create(TupleDesc desc, bool binary)
 static void
 append_binary(StringInfo message, FmgrInfo *function, Datum value, bool null)
 {
-	bytea *bytes = null ? NULL : SendFunctionCall(function, value);
+	bytea *bytes = null ? nullptr : SendFunctionCall(function, value);
 
 	pq_sendint32(message, bytes ? VARSIZE(bytes) - VARHDRSZ : (uint32) -1);
 	if (bytes)
@@ -118,7 +118,7 @@ encoder_write(Encoder *encoder, TupleTableSlot *row, Stream *stream)
 	MemoryContextSwitchTo(outer);
 	MemoryContextReset(encoder->scratch);
 
-	stream->rows += row != NULL;
+	stream->rows += row != nullptr;
 	stream->data = message->data;
 	stream->length = message->len;
 	return message->len > 0;

@@ -259,7 +259,7 @@ finish_shards(const Copy *copy)
 		const Transfer *transfer = lfirst(cell);
 
 		if (transfer->partitions)
-			sequences_advance(NULL,
+			sequences_advance(nullptr,
 							  list_make1(
 								  (&(Transfer){.target = transfer->parent,
 											   .columns = transfer->inputs})));

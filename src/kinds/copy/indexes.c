@@ -81,7 +81,7 @@ draft_add_index(Draft *draft, char **row)
 		index->definition = definition_from_using(row[2]);
 		index->constraint = type[0] == 'p'	 ? "PRIMARY KEY"
 							: type[0] == 'u' ? "UNIQUE"
-											 : NULL;
+											 : nullptr;
 	}
 	draft->transfer->indexes = lappend(draft->transfer->indexes, index);
 }

@@ -64,7 +64,7 @@ entry_adopt(Entry *entry, const char *note)
 	noted->bytes = own->bytes;
 	noted->transfer = own->transfer;
 	noted->portion = own->portion;
-	noted->statement = NULL;
+	noted->statement = nullptr;
 	entry->chunk = noted;
 }
 
@@ -91,7 +91,7 @@ page_reconcile(LedgerPage *page, const Job *job, List *entries,
 			continue;
 		if (note)
 			page->entries = lappend(page->entries, entry);
-		if (entry->chunk->copied == (note != NULL))
+		if (entry->chunk->copied == (note != nullptr))
 			continue;
 		if (note)
 			entry_adopt(entry, note);

@@ -22,7 +22,7 @@
 #include "kinds/copy/target.h"
 #include "ranges/batch.h"
 
-#define MESSAGE_BYTES (64 * 1024)
+constexpr int MESSAGE_BYTES = 64 * 1024;
 
 typedef struct Position
 {
@@ -67,7 +67,7 @@ load_directly(Stream *stream, Relation table, const List *attnums)
 	Batch *batch;
 
 	estate->es_output_cid = GetCurrentCommandId(true);
-	InitResultRelInfo(target, table, 0, NULL, 0);
+	InitResultRelInfo(target, table, 0, nullptr, 0);
 	batch = batch_begin(estate, target);
 	ExecStoreAllNullTuple(row);
 

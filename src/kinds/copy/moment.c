@@ -21,7 +21,7 @@
 #define CURRENT_SNAPSHOT "pg_catalog.txid_current_snapshot()"
 
 /* Beyond this, the ages of xids say nothing. */
-#define MAX_XID_DISTANCE ((int64) 1 << 30)
+constexpr int64 MAX_XID_DISTANCE = 1 << 30;
 
 static List *
 held_portions(const Copy *copy)
@@ -75,7 +75,7 @@ moments_hold(const Job *job, bool *here)
 		moment->server = lfirst(cell);
 		*here |= !moment->server;
 		if (moment->server &&
-			(error = transaction_try(moment_export, moment)) != NULL)
+			(error = transaction_try(moment_export, moment)) != nullptr)
 		{
 			moment->code = error->sqlerrcode;
 			moment->error = error->message;
@@ -94,7 +94,7 @@ moment_at(const Copy *copy, const char *server)
 	foreach (cell, copy->moments)
 		if (string_equal(((Moment *) lfirst(cell))->server, server))
 			return lfirst(cell);
-	return NULL;
+	return nullptr;
 }
 
 /* Why there is none. */
@@ -153,7 +153,7 @@ Site
 moment_enter(const Job *job, const Copy *copy, const Portion *portion)
 {
 	Site site = {.server = portion->server,
-				 .session = copy->recipes ? job->session : NULL};
+				 .session = copy->recipes ? job->session : nullptr};
 
 	if (portion->held && site.server)
 		moment_import(&site, moment_at(copy, site.server),
@@ -175,7 +175,7 @@ moment_leave(Site *site)
 		remote_query(site_remote(site), "COMMIT");
 	else if (site->snapshot)
 		UnregisterSnapshot(site->snapshot);
-	site->snapshot = NULL;
+	site->snapshot = nullptr;
 }
 
 /* Its cluster and database, or NULL if we may not know. */
@@ -187,7 +187,7 @@ site_origin(const Site *site)
 			"SELECT WHERE has_function_privilege('pg_control_system()', 'EXECUTE')"
 			"  AND has_function_privilege('pg_control_checkpoint()', 'EXECUTE')"
 			"  AND has_function_privilege('pg_control_recovery()', 'EXECUTE')"))
-		return NULL;
+		return nullptr;
 	return first_row(site_catalog(
 		site,
 		"SELECT system_identifier || '/' || oid FROM pg_control_system(), pg_database "

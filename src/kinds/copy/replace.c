@@ -30,8 +30,8 @@
 #include "kinds/copy/target.h"
 #include "ranges/bulk.h"
 
-#define SNAPSHOT_PATIENCE_MS 1000
-#define SNAPSHOT_POLL_MS 10
+constexpr int SNAPSHOT_PATIENCE_MS = 1000;
+constexpr int SNAPSHOT_POLL_MS = 10;
 
 /*
  * Drops the keys that refer to the tables, and those of the tables' own that we
@@ -96,7 +96,7 @@ static bool
 files_exchange(const Transfer *transfer)
 {
 	const Traits *traits =
-		linitial(traits_describe(NULL, list_make1(transfer->target)));
+		linitial(traits_describe(nullptr, list_make1(transfer->target)));
 	Relation target = table_open_named(transfer->target, AccessExclusiveLock);
 	Relation staging = table_open_named(transfer->staging, AccessExclusiveLock);
 	FormData_pg_class before = *target->rd_rel;
@@ -137,7 +137,7 @@ rows_move(const Site *site, const Transfer *transfer)
 	else
 	{
 		bulk_allow();
-		statement_run(sql, NULL, true);
+		statement_run(sql, nullptr, true);
 	}
 	site_catalog(site, "DROP TABLE %s", transfer->staging);
 }
@@ -173,7 +173,7 @@ replace_targets(const Site *site, List *transfers)
 	{
 		tables = lappend(tables, ((Transfer *) lfirst(cell))->target);
 		stagings = lappend(stagings, ((Transfer *) lfirst(cell))->staging);
-		exchange |= ((Transfer *) lfirst(cell))->shape != NULL;
+		exchange |= ((Transfer *) lfirst(cell))->shape != nullptr;
 	}
 
 	/* pg_dump has these locked too, and nobody should wait behind us meanwhile. */

@@ -45,24 +45,24 @@ bounds_for_source(const Draft *draft, const List *keys, char *bounds)
 {
 	int count;
 	const Token *tokens = tokens_scan(bounds, &count);
-	bool hashed = strstr(bounds, "satisfies_hash_partition") != NULL;
+	bool hashed = strstr(bounds, "satisfies_hash_partition") != nullptr;
 	ListCell *cell;
 
 	foreach (cell, keys)
 		if (!lfirst(cell) || !is_plain_key(draft, lfirst(cell), hashed))
-			return NULL;
+			return nullptr;
 	if (!hashed)
 		return bounds;
 
 	/* satisfies_hash_partition('1'::oid, modulus, remainder, key) */
 	if (count != 13 || list_length(keys) != 1)
-		return NULL;
+		return nullptr;
 	return psprintf(
 		"pg_catalog.mod(coalesce(pg_catalog.mod(pg_catalog.numeric_add(pg_catalog.hashint8extended(%s, " HASH_SEED
 		"), " HASH_ADDEND "), " HASH_LIMIT
 		"), 0), %ld) OPERATOR(pg_catalog.=) %ld",
-		(char *) linitial(keys), strtol(bounds + tokens[6].offset, NULL, 10),
-		strtol(bounds + tokens[8].offset, NULL, 10));
+		(char *) linitial(keys), strtol(bounds + tokens[6].offset, nullptr, 10),
+		strtol(bounds + tokens[8].offset, nullptr, 10));
 }
 
 /* The quoted columns that decide a row's partition, and a NULL if more does. */
@@ -71,7 +71,7 @@ partition_keys(const Draft *draft)
 {
 	List *keys = NIL;
 	List *rows = site_catalog(
-		NULL,
+		nullptr,
 		"SELECT attname, partexprs IS NOT NULL OR EXISTS (SELECT FROM pg_opclass WHERE oid = ANY (partclass) AND NOT opcdefault) "
 		"FROM %s WHERE partrelid IN (SELECT relid FROM pg_partition_tree(%s) UNION SELECT * FROM pg_partition_ancestors(%s))",
 		PARTITION_KEYS, draft->target->oid, draft->target->oid);
@@ -91,7 +91,7 @@ partition_keys(const Draft *draft)
 					draft->target->name, name));
 		keys = strings_add(keys, name);
 		if (is_true(row[1]))
-			keys = strings_add(keys, NULL);
+			keys = strings_add(keys, nullptr);
 	}
 	return keys;
 }
@@ -103,7 +103,7 @@ transfers_filter(const Draft *draft, List *drafts)
 	List *keys = partition_keys(draft);
 	List *conditions = NIL;
 	List *rows = site_catalog(
-		NULL,
+		nullptr,
 		"SELECT pg_get_partition_constraintdef(leaf::oid) FROM unnest(%s) AS leaf",
 		strings_literal(draft->target->leaves));
 	ListCell *cell;
@@ -178,7 +178,7 @@ draft_for_partition(const Copy *copy, const Draft *whole,
 List *
 shards_expand(const Copy *copy, const Draft *whole)
 {
-	List *columns = columns_describe(NULL, whole->target->leaves);
+	List *columns = columns_describe(nullptr, whole->target->leaves);
 	List *drafts = NIL;
 	List *names = NIL;
 	ListCell *cell;
@@ -191,14 +191,15 @@ shards_expand(const Copy *copy, const Draft *whole)
 				"cannot copy into the shards of %s, which has triggers or rules here",
 				whole->target->name));
 
-	forboth (cell, tables_describe(NULL, whole->target->leaves), own, columns)
+	forboth (cell, tables_describe(nullptr, whole->target->leaves), own,
+			 columns)
 	{
 		TableInfo *partition = lfirst(cell);
 
 		if (partition->server)
 			server_require(partition->server);
 		if (!site_catalog(
-				NULL, "SELECT WHERE pg_relation_is_updatable(%s, false) > 0",
+				nullptr, "SELECT WHERE pg_relation_is_updatable(%s, false) > 0",
 				partition->oid))
 			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 					errmsg("foreign table %s does not allow inserts",

@@ -16,7 +16,7 @@
 #include "kinds/copy/copy.h"
 #include "remote/server.h"
 
-#define SMALL_BYTES ((int64) 1024 * 1024)
+constexpr int64 SMALL_BYTES = 1024 * 1024;
 
 /* How a table that we have come to relates to the source. */
 typedef struct Route
@@ -118,7 +118,8 @@ filter_is_portable(const char *filter)
 			words = lappend(words, pstrdup(token_word(&tokens[i])));
 	}
 	return !site_catalog(
-		NULL, "SELECT FROM pg_proc WHERE oid >= 16384 AND proname = ANY (%s)",
+		nullptr,
+		"SELECT FROM pg_proc WHERE oid >= 16384 AND proname = ANY (%s)",
 		strings_literal(words));
 }
 
@@ -155,8 +156,8 @@ route_go_remote(const Route *route, const TableInfo *table)
 		(route->copy->filter && !filter_is_portable(route->copy->filter)))
 		return false;
 
-	foreach (cell,
-			 (List *) linitial(columns_describe(NULL, list_make1(table->oid))))
+	foreach (cell, (List *) linitial(
+					   columns_describe(nullptr, list_make1(table->oid))))
 	{
 		ColumnInfo *column = lfirst(cell);
 
@@ -239,7 +240,7 @@ void
 sources_divide(Copy *copy)
 {
 	Site site = {.server = copy->server};
-	const Recipe *recipe = copy->recipes ? linitial(copy->recipes) : NULL;
+	const Recipe *recipe = copy->recipes ? linitial(copy->recipes) : nullptr;
 	ListCell *cell;
 
 	foreach (cell, tables_describe(&site, sources_names(copy)))

@@ -213,7 +213,7 @@ entries_list(const Copy *copy, const Job *job)
 	foreach (cell, list_concat(history_list(job->id), task_list(job)))
 	{
 		Task *task = lfirst(cell);
-		Entry *entry = task->id == DIRECTOR ? NULL : entry_of(copy, task);
+		Entry *entry = task->id == DIRECTOR ? nullptr : entry_of(copy, task);
 
 		if (entry && entry->portion)
 			entries = lappend(entries, entry);

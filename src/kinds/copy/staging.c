@@ -129,7 +129,7 @@ targets_note(const Site *site, const List *transfers)
 		transfer->signature = probes[i].signature;
 		transfer->identity =
 			origin ? psprintf("%s/%s", origin, (char *) list_nth(oids, i))
-				   : NULL;
+				   : nullptr;
 	}
 }
 

@@ -60,14 +60,15 @@ local_fetch(Stream *stream)
 	outer = MemoryContextSwitchTo(query->estate->es_query_cxt);
 	row = ExecProcNode(query->planstate);
 	MemoryContextSwitchTo(outer);
-	more = encoder_write(local->encoder, TupIsNull(row) ? NULL : row, stream);
+	more =
+		encoder_write(local->encoder, TupIsNull(row) ? nullptr : row, stream);
 
 	if (TupIsNull(row))
 	{
 		ExecutorFinish(query);
 		ExecutorEnd(query);
 		FreeQueryDesc(query);
-		local->query = NULL;
+		local->query = nullptr;
 	}
 	PopActiveSnapshot();
 	return more;
@@ -79,13 +80,13 @@ local_open(Snapshot snapshot, const char *sql, bool binary)
 	LocalStream *local = palloc0(sizeof(LocalStream));
 	List *queries =
 		pg_analyze_and_rewrite_fixedparams(linitial(pg_parse_query(sql)), sql,
-										   NULL, 0, NULL);
+										   nullptr, 0, nullptr);
 	PlannedStmt *plan;
 
 	PushActiveSnapshot(snapshot ? snapshot : GetTransactionSnapshot());
-	plan = pg_plan_query(linitial(queries), sql, 0, NULL);
-	local->query = CreateQueryDesc(plan, sql, GetActiveSnapshot(), NULL,
-								   None_Receiver, NULL, NULL, 0);
+	plan = pg_plan_query(linitial(queries), sql, 0, nullptr);
+	local->query = CreateQueryDesc(plan, sql, GetActiveSnapshot(), nullptr,
+								   None_Receiver, nullptr, nullptr, 0);
 	ExecutorStart(local->query, 0);
 	PopActiveSnapshot();
 
@@ -154,15 +155,16 @@ read_second(void *buffer, int least, int most)
 CopyFromState
 stream_parse(Stream *stream, int level, Relation table, const List *columns)
 {
-	ParseState *parse = make_parsestate(NULL);
+	ParseState *parse = make_parsestate(nullptr);
 
 	parsed[level] = stream;
 	addRangeTableEntryForRelation(parse, table,
 								  level == 0 ? RowExclusiveLock
 											 : AccessShareLock,
-								  NULL, false, false);
+								  nullptr, false, false);
 	return BeginCopyFrom(
-		parse, table, NULL, NULL, false, level == 0 ? read_first : read_second,
+		parse, table, nullptr, nullptr, false,
+		level == 0 ? read_first : read_second,
 		textToQualifiedNameList(cstring_to_text(strings_join(columns, "."))),
 		stream->binary
 			? list_make1(

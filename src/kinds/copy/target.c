@@ -67,7 +67,7 @@ draft_place(Draft *draft, const Site *site)
 	transfer->target = quote_qualified_identifier(schema, transfer->name);
 }
 
-pg_noreturn static void
+[[noreturn]] static void
 target_refuse_rules(const char *name)
 {
 	ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
@@ -106,7 +106,7 @@ draft_check(const Draft *draft, const Copy *copy)
 {
 	const TableInfo *target = draft->target;
 
-	bool remote = draft->transfer->server != NULL;
+	bool remote = draft->transfer->server != nullptr;
 
 	if (!strchr("rpf", target->kind) ||
 		(target->has_foreign && (remote || target->kind == RELKIND_RELATION)))

@@ -25,7 +25,7 @@ typedef struct Draft
 extern void targets_fit(const Copy *copy, const Site *site, List *drafts);
 extern void targets_require_empty(const Site *site, const List *transfers);
 extern void target_require_replaceable(const char *name, const Traits *traits);
-pg_noreturn extern void target_refuse_secured(const char *name);
+[[noreturn]] extern void target_refuse_secured(const char *name);
 
 /* columns.c */
 extern void columns_match(const Copy *copy, const Site *site, List *drafts);

@@ -19,10 +19,10 @@
 #include "kinds/kinds.h"
 
 /* With the holder's, that makes 8 connections to a source. */
-#define MOST_WORKERS 7
+constexpr int MOST_WORKERS = 7;
 
-#define LATER_MS 100
-#define MAX_MISSES 20
+constexpr int LATER_MS = 100;
+constexpr int MAX_MISSES = 20;
 
 int64
 copy_run(const Job *job, Task *task, RangeRunner runner)
@@ -62,7 +62,7 @@ copy_run(const Job *job, Task *task, RangeRunner runner)
 static int64
 copy_run_plain(const Job *job, Task *task, const Policy *policy)
 {
-	return copy_run(job, task, NULL);
+	return copy_run(job, task, nullptr);
 }
 
 static void
@@ -79,7 +79,7 @@ task_step_back(Task *task, TaskState state)
 	task->state = (char) state;
 	task->errors = task->setbacks = 0;
 	task->finished_at = task->rows = 0;
-	task->failure = (Failure){0};
+	task->failure = (Failure){};
 }
 
 static void

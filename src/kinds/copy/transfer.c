@@ -15,7 +15,7 @@
 #include "ranges/bulk.h"
 
 /* A table is extended by up to so many blocks before they are needed. */
-#define SPARE_BLOCKS 512
+constexpr int SPARE_BLOCKS = 512;
 
 static void
 signature_require(const Site *site, Probe probe)
@@ -99,7 +99,7 @@ chunk_census(const Site *site, const Copy *copy, const Entry *entry, int64 xmin)
 			chunk_rows_sql(copy, entry))));
 
 	if (is_true(row[2]))
-		return NULL;
+		return nullptr;
 	return row[1] ? psprintf(INT64_FORMAT " %s", as_number(row[0]), row[1])
 				  : psprintf(INT64_FORMAT, as_number(row[0]));
 }
@@ -187,10 +187,11 @@ chunk_move(const Copy *copy, Entry *entry, const Site *source,
 	int64 read = -1;
 
 	if (copy->recipes)
-		chunk->rows = runner(linitial(copy->recipes),
-							 range_make(chunk->low ? &chunk->low : NULL,
-										chunk->high ? &chunk->high : NULL, 0),
-							 source, &irreversible);
+		chunk->rows =
+			runner(linitial(copy->recipes),
+				   range_make(chunk->low ? &chunk->low : nullptr,
+							  chunk->high ? &chunk->high : nullptr, 0),
+				   source, &irreversible);
 	else if (source->server || writer->server || transfer->parent)
 		chunk->rows = rows_stream(source, writer, copy, entry, &read);
 	else

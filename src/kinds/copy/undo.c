@@ -61,7 +61,7 @@ table_exists(const Transfer *transfer)
 	Site site = target_site(transfer->server);
 
 	return linitial(tables_resolve(&site, list_make1(transfer->target),
-								   true)) != NULL;
+								   true)) != nullptr;
 }
 
 static const Traits *
@@ -96,7 +96,7 @@ obstacle_to_delete(const Transfer *transfer, List *entries)
 			!string_equal(chunk->identity, transfer->identity))
 			return "it was restored since, and they cannot be told from others";
 	}
-	return NULL;
+	return nullptr;
 }
 
 /* Looks where each chunk's rows should be, and then everywhere.  Returns how many went. */
@@ -141,7 +141,7 @@ entries_delete_exactly(const Transfer *transfer, List *entries)
 			"the source has changed, and so have rows that were copied from it");
 }
 
-pg_noreturn static void
+[[noreturn]] static void
 refuse_undo(const Transfer *transfer, const char *obstacle)
 {
 	cannot_resume(
@@ -171,7 +171,7 @@ undo_stale(Copy *copy, List *all)
 	{
 		List *stale = entries_in(lfirst(cell), entries, CHUNK_STALE);
 		const char *obstacle =
-			stale ? obstacle_to_delete(lfirst(cell), stale) : NULL;
+			stale ? obstacle_to_delete(lfirst(cell), stale) : nullptr;
 
 		if (obstacle && copy_mode_is(copy, "append") &&
 			!((Transfer *) lfirst(cell))->staging)
@@ -252,7 +252,7 @@ targets_clear(const Copy *copy, const char *server, List *entries, bool exactly,
 	Site site = target_site(server);
 	List *transfers = NIL;
 	List *tables = NIL;
-	const char *obstacle = NULL;
+	const char *obstacle = nullptr;
 	ListCell *cell;
 
 	foreach (cell, copy_transfers_to(copy, server))
@@ -265,7 +265,7 @@ targets_clear(const Copy *copy, const char *server, List *entries, bool exactly,
 		transfers = lappend(transfers, transfer);
 		tables = lappend(tables, transfer->target);
 		if (!obstacle && copied &&
-			(obstacle = obstacle_to_delete(transfer, copied)) != NULL)
+			(obstacle = obstacle_to_delete(transfer, copied)) != nullptr)
 			*culprit = transfer;
 	}
 
@@ -286,7 +286,7 @@ targets_clear(const Copy *copy, const char *server, List *entries, bool exactly,
 		return obstacle;
 	if (obstacle)
 		site_catalog(&site, "TRUNCATE %s", strings_join(tables, ", "));
-	return NULL;
+	return nullptr;
 }
 
 /* For a copy that starts over.  Our own tables are simply made anew. */
@@ -297,7 +297,7 @@ undo_all(Copy *copy, List *entries)
 
 	foreach (server, copy_target_servers(copy))
 	{
-		Transfer *culprit = NULL;
+		Transfer *culprit = nullptr;
 		const char *obstacle =
 			targets_clear(copy, lfirst(server), entries, true, &culprit);
 

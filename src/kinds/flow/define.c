@@ -73,7 +73,7 @@ fanout_add_step(PG_FUNCTION_ARGS)
 {
 	Flow *flow = arg_flow_locked(fcinfo, "fanout.add_step()");
 	Step step = {.flow = flow->id};
-	Job settings = {0};
+	Job settings = {};
 	Step *old;
 
 	step.name = arg_name(fcinfo, 1, "step");

@@ -12,9 +12,11 @@
 #include "store/flow.h"
 
 /* A task's flags */
-#define STEP_PARENT_FAILED (1 << 0)
-#define STEP_PARENT_SKIPPED (1 << 1)
-#define STEP_BYPASSED (1 << 2) /* skipped by its run_if, and not by a user */
+constexpr int STEP_PARENT_FAILED = 1 << 0;
+constexpr int STEP_PARENT_SKIPPED = 1 << 1;
+
+/* Skipped by its run_if, and not by a user */
+constexpr int STEP_BYPASSED = 1 << 2;
 
 static inline int
 step_count_followers(const Step *step)

@@ -137,7 +137,7 @@ static bool
 member_refresh(Job *job, const Flow *flow, Member *member)
 {
 	Step *step = member->step;
-	Step *current = flow ? step_find(flow->id, step->name) : NULL;
+	Step *current = flow ? step_find(flow->id, step->name) : nullptr;
 	bool differs = current && strcmp(current->statement, step->statement) != 0;
 
 	if (!current)
@@ -181,7 +181,7 @@ flow_revise(Job *job, int64 only, ArrayType *named)
 {
 	Flow *flow = flow_find(job->statement, job->owner);
 	Member *members;
-	Bitmapset *revoked = NULL;
+	Bitmapset *revoked = nullptr;
 
 	if (named && (job_is_unfinished(job) || !activity_is_quiet(job)))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
@@ -217,7 +217,7 @@ flow_revise(Job *job, int64 only, ArrayType *named)
 			continue;
 		if (member->task.state == TASK_SUCCEEDED)
 			revoked = bms_add_member(revoked, (int) member->task.id);
-		member_drop_children(job, member, named != NULL);
+		member_drop_children(job, member, named != nullptr);
 		member_reset(job, member);
 	}
 

@@ -129,7 +129,7 @@ news_spread(pairingheap *heap, const Step *step, char state)
 void
 step_release_followers(const Job *job, const Task *task)
 {
-	pairingheap *heap = pairingheap_allocate(compare_news, NULL);
+	pairingheap *heap = pairingheap_allocate(compare_news, nullptr);
 	Step *step = step_find_in_run(job->id, task->id);
 
 	news_spread(heap, step, task->state);

@@ -17,7 +17,7 @@
 #include "store/store.h"
 
 /* Starting and resuming a run hold all its steps in memory. */
-#define MAX_STEPS 100000
+constexpr int MAX_STEPS = 100000;
 
 typedef struct Vertex
 {

@@ -16,9 +16,9 @@
 #include "kinds/kinds.h"
 #include "kinds/queue/queue.h"
 
-#define BATCH_AFTER 32 /* requests in one command */
-#define BATCH_SIZE 256
-#define MAX_REQUEST_BYTES 1024
+constexpr int BATCH_AFTER = 32; /* requests in one command */
+constexpr int BATCH_SIZE = 256;
+constexpr int MAX_REQUEST_BYTES = 1024;
 
 typedef struct Batch
 {
@@ -50,7 +50,7 @@ batch_flush(void)
 	task_insert_many(batch->job, batch->tasks, batch->count);
 	MemoryContextSwitchTo(outer);
 	MemoryContextDelete(batch->context);
-	batch = NULL;
+	batch = nullptr;
 }
 
 static bool
@@ -115,8 +115,8 @@ batch_on_xact(XactEvent event, void *arg)
 {
 	if (event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE)
 		batch_flush();
-	batch = NULL;
-	streak_job = NULL;
+	batch = nullptr;
+	streak_job = nullptr;
 }
 
 static void
@@ -127,7 +127,7 @@ batch_on_subxact(SubXactEvent event, SubTransactionId subxact,
 		batch_flush();
 	else if (event == SUBXACT_EVENT_ABORT_SUB && batch &&
 			 batch->subxact >= subxact)
-		batch = NULL;
+		batch = nullptr;
 }
 
 void
@@ -135,8 +135,8 @@ queue_init(void)
 {
 	next_run_hook = ExecutorRun_hook;
 	ExecutorRun_hook = batch_on_run;
-	RegisterXactCallback(batch_on_xact, NULL);
-	RegisterSubXactCallback(batch_on_subxact, NULL);
+	RegisterXactCallback(batch_on_xact, nullptr);
+	RegisterSubXactCallback(batch_on_subxact, nullptr);
 }
 
 /* Before the queue is closed or dropped, by the very statement that fills it. */

@@ -63,15 +63,15 @@ cast_get(FmgrInfo *caller, Oid from, Oid to, int32 typmod, int position)
 	input->typeMod = -1;
 	input->collation = get_typcollation(from);
 	expression =
-		coerce_to_target_type(NULL, (Node *) input, from, to, typmod,
+		coerce_to_target_type(nullptr, (Node *) input, from, to, typmod,
 							  COERCION_IMPLICIT, COERCE_IMPLICIT_CAST, -1);
 	if (!expression)
 		refuse_type(from, to, position);
-	assign_expr_collations(NULL, expression);
+	assign_expr_collations(nullptr, expression);
 	fix_opfuncids(expression);
 
 	cast = palloc(sizeof(Cast));
-	*cast = (Cast){from, to, typmod, ExecInitExpr((Expr *) expression, NULL),
+	*cast = (Cast){from, to, typmod, ExecInitExpr((Expr *) expression, nullptr),
 				   CreateStandaloneExprContext()};
 	caller->fn_extra = lappend(caller->fn_extra, cast);
 	MemoryContextSwitchTo(outer);
@@ -85,7 +85,8 @@ coerce_literal(Datum value, bool null, Oid to, int32 typmod)
 	Oid io_param;
 
 	getTypeInputInfo(to, &function, &io_param);
-	return OidInputFunctionCall(function, null ? NULL : DatumGetCString(value),
+	return OidInputFunctionCall(function,
+								null ? nullptr : DatumGetCString(value),
 								io_param, typmod);
 }
 

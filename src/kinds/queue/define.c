@@ -67,7 +67,7 @@ static void
 queue_set_key(Job *job, FunctionCallInfo fcinfo, int argument, const char *name)
 {
 	ArrayType *array =
-		PG_ARGISNULL(argument) ? NULL : arg_list(fcinfo, argument, name);
+		PG_ARGISNULL(argument) ? nullptr : arg_list(fcinfo, argument, name);
 	StringInfoData text;
 
 	initStringInfo(&text);

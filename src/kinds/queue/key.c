@@ -39,11 +39,11 @@ type_comparison(Oid type)
 	/* The text of these is exact, and hashes better than the value does. */
 	if (entry->typbyval && entry->type_id != FLOAT4OID &&
 		entry->type_id != FLOAT8OID)
-		return NULL;
+		return nullptr;
 	return OidIsValid(entry->hash_extended_proc) &&
 				   !type_contains(type, type_is_enum)
 			   ? entry
-			   : NULL;
+			   : nullptr;
 }
 
 /* From the queue's "order_by" or "unique_by", if it has that. */
@@ -54,7 +54,7 @@ key_describe(const Job *job, const char *setting)
 	Key *key;
 
 	if (!list)
-		return NULL;
+		return nullptr;
 
 	key = palloc0(offsetof(Key, parts) + strlen(list) * sizeof(Part));
 	while (*list != '}')

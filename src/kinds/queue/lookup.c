@@ -43,8 +43,8 @@ queue_rank(const Job *job)
 Job *
 queue_find(const char *name, bool to_enqueue)
 {
-	Job *best = NULL;
-	Job *rival = NULL;
+	Job *best = nullptr;
+	Job *rival = nullptr;
 	ListCell *cell;
 
 	foreach (cell, job_list_named(name))
@@ -56,7 +56,7 @@ queue_find(const char *name, bool to_enqueue)
 			  (to_enqueue && may_enqueue(job))) ||
 			(best && queue_rank(job) < queue_rank(best)))
 			continue;
-		rival = best && queue_rank(job) == queue_rank(best) ? best : NULL;
+		rival = best && queue_rank(job) == queue_rank(best) ? best : nullptr;
 		best = job;
 	}
 

@@ -19,8 +19,8 @@
 #include "kinds/queue/queue.h"
 
 /* The advisory lock functions use 1 and 2. */
-#define CHAIN_LOCK_SPACE 0xFA
-#define NFLOORS 8192
+constexpr int CHAIN_LOCK_SPACE = 0xFA;
+constexpr int NFLOORS = 8192;
 
 /*
  * Nothing in the chain was live below this id, as seen by a snapshot with this

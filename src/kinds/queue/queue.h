@@ -12,7 +12,7 @@
 #include "engine/kind.h"
 
 /* on_error's parameters after the request's: SQLSTATE, message and context. */
-#define ERROR_PARAMS 3
+constexpr int ERROR_PARAMS = 3;
 
 /* A request's row stays until its callback has run too. */
 typedef enum Phase

@@ -23,7 +23,7 @@
 #include "kinds/queue/queue.h"
 
 /* A task's flags */
-#define REQUEST_RAN (1 << 0) /* it was its children that failed */
+constexpr int REQUEST_RAN = 1 << 0; /* it was its children that failed */
 
 typedef struct Callbacks
 {
@@ -81,7 +81,7 @@ callbacks_load(const Job *job)
 
 	callbacks->statements[PHASE_ON_SUCCESS] = job_spec(job, "on_success");
 	callbacks->statements[PHASE_ON_ERROR] = job_spec(job, "on_error");
-	callbacks->may_commit = job_spec(job, "callbacks_commit") != NULL;
+	callbacks->may_commit = job_spec(job, "callbacks_commit") != nullptr;
 	for (int phase = PHASE_ON_SUCCESS; phase <= PHASE_ON_ERROR; phase++)
 		callbacks->commits[phase] =
 			callbacks->may_commit &&
@@ -194,7 +194,7 @@ request_conclude_error(Task *task)
 	task->state = TASK_FAILED;
 	task->failure = cause;
 	task->phase = PHASE_REQUEST;
-	task->cause = NULL;
+	task->cause = nullptr;
 	task->ran = (task->flags & REQUEST_RAN) != 0;
 }
 

@@ -49,7 +49,7 @@ report_find(const Job *job)
 		if (report->job == job->id && report->store == job_store())
 			return report;
 	}
-	return NULL;
+	return nullptr;
 }
 
 static void

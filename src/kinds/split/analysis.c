@@ -32,7 +32,7 @@ check_side_writes(const Analysis *analysis)
 				"the WITH query that writes to %s would run again for each range",
 				target->rel->name);
 	}
-	return NULL;
+	return nullptr;
 }
 
 static Refusal *
@@ -55,7 +55,7 @@ check_parts(const Analysis *analysis)
 				"a subquery or other part that is evaluated once %s, so each range could see another result",
 				part->unstable);
 	}
-	return NULL;
+	return nullptr;
 }
 
 static Refusal *
@@ -66,7 +66,7 @@ check_key_stays(Analysis *analysis)
 	ListCell *cell;
 
 	if (!table->writer || statement_assignments(table->writer) == NIL)
-		return NULL;
+		return nullptr;
 	changed = columns_changed(table->rel, target_changes(table));
 
 	foreach (cell, analysis->key->attributes)
@@ -92,7 +92,7 @@ check_numbering(const Analysis *analysis)
 	ListCell *cell;
 
 	if (!IsA(insert, InsertStmt) || !analysis->trace.ordered)
-		return NULL;
+		return nullptr;
 
 	target = survey_reference(analysis->survey, insert->relation)->rel;
 	foreach (cell, target->attributes)
@@ -108,7 +108,7 @@ check_numbering(const Analysis *analysis)
 				 (!given || insert->override == OVERRIDING_USER_VALUE);
 	}
 	if (!draws)
-		return NULL;
+		return nullptr;
 	return refuse(
 		"Leave out ORDER BY, if any numbering will do.",
 		"its ORDER BY decides which row draws which number from a sequence");
@@ -145,15 +145,15 @@ check_policies(const Analysis *analysis)
 	ListCell *cell;
 
 	if (!table->writer || secured->policies == NIL)
-		return NULL;
+		return nullptr;
 	foreach (cell, columns_in(table->writer))
 		if (is_column_of_table(analysis, lfirst(cell)))
-			return NULL;
+			return nullptr;
 	if (!site_catalog(
 			current_site,
 			"SELECT FROM pg_policy WHERE polrelid = %u AND polcmd <> '*'",
 			secured->oid))
-		return NULL;
+		return nullptr;
 	return refuse(
 		"If the rows that the role can see are all that is meant, add a WHERE that names a column.",
 		"a range's condition would bring the SELECT policies of %s into force",
@@ -187,7 +187,7 @@ check_choice(Analysis *analysis)
 static Refusal *
 choose_blocks(Analysis *analysis, const Rel *relation, Refusal *keyless)
 {
-	Refusal *first = NULL;
+	Refusal *first = nullptr;
 	ListCell *cell;
 
 	if (!IsA(analysis->survey->statement, InsertStmt) ||
@@ -202,8 +202,8 @@ choose_blocks(Analysis *analysis, const Rel *relation, Refusal *keyless)
 		if ((relation && relation->oid != rel->oid) ||
 			!(analysis->key = key_of_blocks(rel)))
 			continue;
-		if ((refusal = check_choice(analysis)) == NULL)
-			return NULL;
+		if ((refusal = check_choice(analysis)) == nullptr)
+			return nullptr;
 		first = first ? first : refusal;
 	}
 	return first ? first : keyless;
@@ -212,8 +212,8 @@ choose_blocks(Analysis *analysis, const Rel *relation, Refusal *keyless)
 static Refusal *
 choose(Analysis *analysis, const Rel *relation, const char *key)
 {
-	const Rel *likeliest = NULL;
-	Refusal *first = NULL;
+	const Rel *likeliest = nullptr;
+	Refusal *first = nullptr;
 	ListCell *path;
 	ListCell *cell;
 
@@ -230,8 +230,8 @@ choose(Analysis *analysis, const Rel *relation, const char *key)
 			Refusal *refusal;
 
 			analysis->key = lfirst(cell);
-			if ((refusal = check_choice(analysis)) == NULL)
-				return NULL;
+			if ((refusal = check_choice(analysis)) == nullptr)
+				return nullptr;
 			first = first ? first : refusal;
 		}
 	}
@@ -277,7 +277,7 @@ analyze(Analysis *analysis, const Rel *relation, const char *key)
 		return refuse(HINT_RANGE_FORM,
 					  "it is not an UPDATE, DELETE, MERGE or INSERT");
 	if (clauses.where && IsA(clauses.where, CurrentOfExpr))
-		return refuse(NULL, "it has WHERE CURRENT OF");
+		return refuse(nullptr, "it has WHERE CURRENT OF");
 	if (merges_unmatched_targets(statement))
 		return refuse(
 			"Split an UPDATE or DELETE with NOT EXISTS for those rows, and the MERGE without that clause.",

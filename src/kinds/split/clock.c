@@ -32,11 +32,11 @@ static const Token *
 call_start(const Token *token, const Token *first, const char *name)
 {
 	if (strcmp(token_word(token), name) != 0 || token[1].symbol != '(')
-		return NULL;
+		return nullptr;
 	if (token - first < 2 || token[-1].symbol != '.')
 		return token;
 	return strcmp(token_word(&token[-2]), "pg_catalog") == 0 ? &token[-2]
-															 : NULL;
+															 : nullptr;
 }
 
 /* As an item of a select list, it must give its column the same name. */
@@ -69,13 +69,14 @@ static char *
 constant_for(const Token *token, const Token *first, const char *text,
 			 TimestampTz time, const Token **from, const Token **to)
 {
-	char *now = psprintf("%s::pg_catalog.timestamptz",
-						 quote_literal_cstr(
-							 JsonEncodeDateTime(NULL, TimestampTzGetDatum(time),
-												TIMESTAMPTZOID, NULL)));
+	char *now =
+		psprintf("%s::pg_catalog.timestamptz",
+				 quote_literal_cstr(
+					 JsonEncodeDateTime(nullptr, TimestampTzGetDatum(time),
+										TIMESTAMPTZOID, nullptr)));
 
 	for (size_t i = 0; i < lengthof(functions); i++)
-		if ((*from = call_start(token, first, functions[i])) != NULL &&
+		if ((*from = call_start(token, first, functions[i])) != nullptr &&
 			token[2].symbol == ')')
 		{
 			*to = token + 3;
@@ -91,7 +92,8 @@ constant_for(const Token *token, const Token *first, const char *text,
 			DirectFunctionCall1(timestamptz_date, TimestampTzGetDatum(time));
 
 		*from = *to = token + 2;
-		return psprintf("'%s', ", JsonEncodeDateTime(NULL, day, DATEOID, NULL));
+		return psprintf("'%s', ",
+						JsonEncodeDateTime(nullptr, day, DATEOID, nullptr));
 	}
 
 	for (size_t i = 0; i < lengthof(keywords); i++)
@@ -106,7 +108,7 @@ constant_for(const Token *token, const Token *first, const char *text,
 										   text + token[1].offset),
 								  keywords[i][0], *from, *to, first);
 		}
-	return NULL;
+	return nullptr;
 }
 
 /* Changes *text, which is valid SQL. */
@@ -141,5 +143,5 @@ clock_fix(char **text, TimestampTz time)
 	}
 	appendStringInfoString(&fixed, *text + copied);
 	*text = fixed.data;
-	return NULL;
+	return nullptr;
 }

@@ -168,7 +168,7 @@ arbiter_is_idle(const Analysis *analysis, const Rel *target, List *arbiter)
 	/* The parser lets a system column or a whole row pass. */
 	const Attribute *column = list_length(arbiter) == 1
 								  ? rel_attribute(target, linitial(arbiter))
-								  : NULL;
+								  : nullptr;
 
 	return column && column->draws_number && insert->cols &&
 		   !strings_contain(assigned_columns(insert->cols), column->name);
@@ -179,7 +179,7 @@ check_on_conflict(Analysis *analysis, const InsertStmt *insert)
 {
 	const Reference *target =
 		survey_reference(analysis->survey, insert->relation);
-	Refusal *refusal = NULL;
+	Refusal *refusal = nullptr;
 	ListCell *cell;
 
 	foreach (cell, arbiters_of(target->rel, insert->onConflictClause->infer))
@@ -206,7 +206,7 @@ target_column(const Reference *target, const Node *side)
 
 	if (column && column_qualifier(side) &&
 		strcmp(column_qualifier(side), range_alias(target->name)) != 0)
-		return NULL;
+		return nullptr;
 	return column;
 }
 
@@ -233,7 +233,7 @@ merge_match(const Analysis *analysis, const Reference *target, int key)
 				return column;
 		}
 	}
-	return NULL;
+	return nullptr;
 }
 
 static bool
@@ -267,7 +267,7 @@ check_merge(Analysis *analysis, const MergeStmt *merge)
 	List *columns = NIL;
 
 	if (analysis->path->table == target)
-		return NULL;
+		return nullptr;
 
 	for (int key = 0; key < list_length(analysis->key->attributes); key++)
 	{
@@ -293,7 +293,7 @@ static bool
 shifts_onto_others(const Rel *rel, const ResTarget *target)
 {
 	A_Expr *sum = (A_Expr *) target->val;
-	A_Const *step = IsA(sum, A_Expr) ? (A_Const *) sum->rexpr : NULL;
+	A_Const *step = IsA(sum, A_Expr) ? (A_Const *) sum->rexpr : nullptr;
 	const Attribute *column = rel_attribute(rel, target->name);
 	const char *name = quote_identifier(target->name);
 
@@ -352,7 +352,7 @@ check_unique(const Analysis *analysis, const Reference *target)
 					"constraint \"%s\" may hold only when all ranges have run",
 					index->name);
 		}
-	return NULL;
+	return nullptr;
 }
 
 Refusal *
@@ -374,5 +374,5 @@ check_conflicts(Analysis *analysis)
 	if (IsA(statement, InsertStmt) &&
 		((InsertStmt *) statement)->onConflictClause)
 		return check_on_conflict(analysis, (InsertStmt *) statement);
-	return NULL;
+	return nullptr;
 }

@@ -138,10 +138,10 @@ check_once_only(const Rel *rel, const Write *write)
 		quote_literal_cstr(strings_format(write->changed)), rel->oid,
 		write->events, TRIGGER_TYPE_UPDATE, TRIGGER_TYPE_INSERT,
 		TRIGGER_TYPE_DELETE);
-	char **row = rows ? linitial(rows) : NULL;
+	char **row = rows ? linitial(rows) : nullptr;
 
 	if (!row)
-		return rel->base ? check_once_only(rel->base, write) : NULL;
+		return rel->base ? check_once_only(rel->base, write) : nullptr;
 	return refuse(
 		HINT_RANGE_FORM,
 		"%s \"%s\" on %s is due once for the statement, and would fire for each range",
@@ -160,7 +160,7 @@ check_foreign_key(Analysis *analysis, const Write *write, char **row,
 	bool rekeyed = strings_overlap(strings_parse(row[5]), write->changed);
 	bool circular = strings_contain(above, row[1]);
 	bool inserted = (write->events & TRIGGER_TYPE_INSERT) && circular;
-	Write next = {0};
+	Write next = {};
 
 	if (circular && (deleted || rekeyed || inserted) && !analysis->independent)
 		return refuse(
@@ -174,7 +174,7 @@ check_foreign_key(Analysis *analysis, const Write *write, char **row,
 		(rekeyed && strchr("cnd", row[3][0])))
 		next.events |= TRIGGER_TYPE_UPDATE;
 	if (circular || !next.events)
-		return NULL;
+		return nullptr;
 
 	next.rel = rel_describe(row[6], false);
 	if (next.events & TRIGGER_TYPE_UPDATE)
@@ -185,7 +185,7 @@ check_foreign_key(Analysis *analysis, const Write *write, char **row,
 static Refusal *
 check_foreign_keys(Analysis *analysis, const Write *write, List *above)
 {
-	Refusal *refusal = NULL;
+	Refusal *refusal = nullptr;
 	List *rows;
 	ListCell *cell;
 
@@ -238,7 +238,7 @@ check_target(Analysis *analysis, const Reference *target)
 Refusal *
 check_effects(Analysis *analysis)
 {
-	Refusal *refusal = NULL;
+	Refusal *refusal = nullptr;
 	ListCell *cell;
 
 	foreach (cell, analysis->survey->writes)

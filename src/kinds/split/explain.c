@@ -15,7 +15,7 @@
 #include "engine/identity.h"
 #include "kinds/split/request.h"
 
-#define LISTED_RANGES 5 /* at each end */
+constexpr int LISTED_RANGES = 5; /* at each end */
 
 static List *
 shards_describe(const List *shards)
@@ -134,9 +134,9 @@ range_template(const Recipe *recipe, const Range *range)
 	escaped.operators = percent_escape(recipe->operators);
 	escaped.types = NIL;
 	literal.low =
-		range->low ? palloc(recipe_width(recipe) * sizeof(char *)) : NULL;
+		range->low ? palloc(recipe_width(recipe) * sizeof(char *)) : nullptr;
 	literal.high =
-		range->high ? palloc(recipe_width(recipe) * sizeof(char *)) : NULL;
+		range->high ? palloc(recipe_width(recipe) * sizeof(char *)) : nullptr;
 	for (int i = 0; i < recipe_width(recipe); i++)
 	{
 		columns =
@@ -156,8 +156,8 @@ range_template(const Recipe *recipe, const Range *range)
 static void
 range_put(ReturnSetInfo *result, const Recipe *recipe, const Range *range)
 {
-	Bound first = range->nulls ? NULL : range_probe(recipe, range, false, 0);
-	Bound last = first ? range_last_key(recipe, range) : NULL;
+	Bound first = range->nulls ? nullptr : range_probe(recipe, range, false, 0);
+	Bound last = first ? range_last_key(recipe, range) : nullptr;
 	Datum values[] = {Int64GetDatum(tuplestore_tuple_count(result->setResult) +
 									1),
 					  last ? CStringGetTextDatum(bound_label(recipe, first))
@@ -174,12 +174,12 @@ PG_FUNCTION_INFO_V1(fanout_ranges);
 Datum
 fanout_ranges(PG_FUNCTION_ARGS)
 {
-	Request request = {0};
+	Request request = {};
 	Refusal *refusal;
 	List *ranges;
 
 	engine_require();
-	current_site = NULL;
+	current_site = nullptr;
 	request_read_sizes(&request, fcinfo, 1);
 	request.relation = rel_describe(arg_text(fcinfo, 0, "relation"), false);
 	refusal = request_choose_key(&request, false);

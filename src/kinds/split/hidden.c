@@ -159,7 +159,7 @@ names_take(Names *names)
 	List *fresh = list_copy_tail(names->all, names->done);
 
 	names->done = list_length(names->all);
-	return fresh ? strings_literal(fresh) : NULL;
+	return fresh ? strings_literal(fresh) : nullptr;
 }
 
 static void
@@ -173,7 +173,8 @@ search_rows(Search *search, const List *rows, bool inner)
 
 		if (row[0] && row[1])
 			search_text(search,
-						&(Source){inner ? psprintf("using %s", row[0]) : NULL,
+						&(Source){inner ? psprintf("using %s", row[0])
+										: nullptr,
 								  true},
 						row[1]);
 	}
@@ -286,15 +287,15 @@ search_step(Search *search, const List *symbols)
 	char *names;
 
 	search_symbols(search, symbols);
-	if ((names = names_take(&search->functions)) != NULL)
+	if ((names = names_take(&search->functions)) != nullptr)
 		search_functions(search, names);
-	else if ((names = names_take(&search->relations)) != NULL)
+	else if ((names = names_take(&search->relations)) != nullptr)
 		search_relations(search, names, false);
-	else if ((names = names_take(&search->inner)) != NULL)
+	else if ((names = names_take(&search->inner)) != nullptr)
 		search_relations(search, names, true);
-	else if ((names = names_take(&search->side_written)) != NULL)
+	else if ((names = names_take(&search->side_written)) != nullptr)
 		search_targets(search, names, TRIGGER_TYPE_EVENT_MASK, true);
-	return names != NULL;
+	return names != nullptr;
 }
 
 /* Sets *side_effects if the code may write to other tables. */
@@ -325,7 +326,7 @@ check_hidden(const Analysis *analysis, bool *side_effects)
 	if (list_length(analysis->written) > 1 && events != TRIGGER_TYPE_INSERT)
 		events = TRIGGER_TYPE_EVENT_MASK;
 
-	search_text(&search, &(Source){0}, analysis->text);
+	search_text(&search, &(Source){}, analysis->text);
 	search_targets(&search, strings_literal(bare_names(targets)), events,
 				   false);
 	while (!search.refusal && search_step(&search, symbols))
@@ -335,7 +336,7 @@ check_hidden(const Analysis *analysis, bool *side_effects)
 		if (strings_contain(search.read, lfirst(cell)) ||
 			strings_contain(search.side_read, lfirst(cell)))
 			search_object(
-				&search, NULL,
+				&search, nullptr,
 				psprintf(
 					"depends on \"%s\", to which a function or trigger writes",
 					(char *) lfirst(cell)));

@@ -14,11 +14,11 @@
 
 #include "kinds/split/pace.h"
 
-#define TARGET_SECONDS 0.4
-#define LONG_TARGET_SECONDS 0.7
-#define PATIENCE 4 /* times the target, until a range is halved */
-#define MAX_GROWTH 16
-#define OUTWEIGH 3 /* a task lasts so many times its fixed cost */
+constexpr double TARGET_SECONDS = 0.4;
+constexpr double LONG_TARGET_SECONDS = 0.7;
+constexpr int PATIENCE = 4; /* times the target, until a range is halved */
+constexpr int MAX_GROWTH = 16;
+constexpr int OUTWEIGH = 3; /* a task lasts so many times its fixed cost */
 
 typedef struct Timing
 {

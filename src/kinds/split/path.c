@@ -51,7 +51,7 @@ search_descend(Search *search, void *item, Alias *alias, CommonTableExpr *cte)
 
 		if (level->hidden)
 			break;
-		level->hidden = outer != NULL;
+		level->hidden = outer != nullptr;
 		if (outer)
 			level->alias = makeAlias(outer->aliasname, alias->colnames);
 	}
@@ -141,7 +141,7 @@ search_item(Search search, Node *item)
 	{
 		search_descend(&search, item,
 					   subquery->alias ? subquery->alias : makeAlias("", NIL),
-					   NULL);
+					   nullptr);
 		search_query(search, subquery->subquery);
 	}
 	else if (IsA(item, JoinExpr))

@@ -24,7 +24,7 @@ typedef struct Refusal
 extern Refusal *refuse(const char *hint, const char *format, ...)
 	pg_attribute_printf(2, 3);
 extern Refusal *refuse_keyless(const Rel *rel);
-pg_noreturn extern void refuse_unknown_key(const Rel *rel, const char *key);
-pg_noreturn extern void refusal_raise(const Refusal *refusal);
+[[noreturn]] extern void refuse_unknown_key(const Rel *rel, const char *key);
+[[noreturn]] extern void refusal_raise(const Refusal *refusal);
 
 #endif

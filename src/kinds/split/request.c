@@ -84,7 +84,7 @@ request_choose_key(Request *request, bool single)
 				errmsg("a statement with $1 and $2 needs a key of one column"),
 				errhint("Pass one column as \"key\".  It may have repeats."));
 	request->recipe = recipe_for_key(request->key);
-	return NULL;
+	return nullptr;
 }
 
 /* A statement with $1 and $2 is taken as it is. */
@@ -106,7 +106,7 @@ request_prepare_between(Request *request)
 			ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 			errmsg(
 				"a statement with $1 and $2 needs \"relation\", whose keys they are"));
-	if ((refusal = request_choose_key(request, true)) != NULL)
+	if ((refusal = request_choose_key(request, true)) != nullptr)
 		return refusal;
 
 	recipe = request->recipe;
@@ -122,9 +122,10 @@ request_prepare_between(Request *request)
 
 	/* Another server's type may be unknown here, and is then left to it. */
 	types[0] = types[1] =
-		LookupTypeNameOid(NULL,
-						  typeStringToTypeName(linitial(recipe->types), NULL),
-						  current_site->server != NULL);
+		LookupTypeNameOid(nullptr,
+						  typeStringToTypeName(linitial(recipe->types),
+											   nullptr),
+						  current_site->server != nullptr);
 	request->job->types =
 		construct_array((Datum[]){types[0], types[1]}, 2, REGTYPEOID,
 						sizeof(Oid), true, TYPALIGN_INT);
@@ -132,12 +133,12 @@ request_prepare_between(Request *request)
 	job_check_statement(request->job,
 						psprintf("SELECT FROM %s", recipe->relation),
 						request->footprint);
-	recipe->text = current_site->server ? request->text : NULL;
+	recipe->text = current_site->server ? request->text : nullptr;
 
 	/* Rows that the statement itself adds at the end are not for it. */
-	last = range_last_key(recipe, &(Range){0});
-	recipe->last_key = last ? last[0] : NULL;
-	return NULL;
+	last = range_last_key(recipe, &(Range){});
+	recipe->last_key = last ? last[0] : nullptr;
+	return nullptr;
 }
 
 static char *
@@ -164,11 +165,11 @@ request_prepare_rewritten(Request *request)
 		job_check_statement(request->job, request->statement,
 							request->footprint);
 	if ((refusal = analyze(&analysis, request->relation, request->key_text)) !=
-		NULL)
+		nullptr)
 		return refusal;
 
 	if (current_site->server && !request->independent &&
-		(refusal = check_hidden(&analysis, &request->irreversible)) != NULL)
+		(refusal = check_hidden(&analysis, &request->irreversible)) != nullptr)
 		return refusal;
 
 	request->key = analysis.key;
@@ -190,7 +191,7 @@ request_prepare_rewritten(Request *request)
 		request->recipe->written = analysis.written;
 		request->recipe->read = analysis.read;
 	}
-	return NULL;
+	return nullptr;
 }
 
 /* On the job's server.  "relation" may be NULL. */
@@ -198,13 +199,13 @@ static Refusal *
 request_analyze(Request *request, const char *relation)
 {
 	static Site site;
-	Refusal *refusal = NULL;
+	Refusal *refusal = nullptr;
 
 	site = (Site){.server = request->job->server,
 				  .session = request->job->session};
 	current_site = &site;
 	request->text = request->statement;
-	request->relation = relation ? rel_describe(relation, false) : NULL;
+	request->relation = relation ? rel_describe(relation, false) : nullptr;
 	if (site.server)
 		refusal =
 			clock_fix(&request->text, GetCurrentTransactionStartTimestamp());
@@ -221,11 +222,11 @@ request_analyze(Request *request, const char *relation)
 static Refusal *
 request_try_shards(const Request *request)
 {
-	Refusal *refusal = NULL;
+	Refusal *refusal = nullptr;
 	ListCell *cell;
 
 	/* The shards will not ask whether the role may do this to the table here. */
-	site_query(NULL,
+	site_query(nullptr,
 			   psprintf("EXPLAIN %s", without_parameters(request->statement)));
 
 	foreach (cell, request->shards)
@@ -243,7 +244,7 @@ request_try_shards(const Request *request)
 		footprint_init(trial.footprint);
 		if (!refusal &&
 			(!shard->server || site_is_up(&(Site){.server = shard->server})))
-			refusal = request_analyze(&trial, NULL);
+			refusal = request_analyze(&trial, nullptr);
 	}
 	footprint_add(request->footprint, request->statement, NIL);
 	return refusal;
@@ -259,21 +260,21 @@ request_prepare(Request *request, FunctionCallInfo fcinfo)
 	request->job->server = arg_server(fcinfo, 5, OLDEST_SERVER);
 	request_read_sizes(request, fcinfo, 2);
 
-	current_site = NULL;
+	current_site = nullptr;
 	check_text(request->statement, false, request->job->server);
 	if (!request->job->server &&
 		list_length(raw_parser(request->statement, RAW_PARSE_DEFAULT)) == 1 &&
 		(refusal = shards_of(request->statement, arg_text_or_null(fcinfo, 1),
-							 &request->shards)) != NULL)
+							 &request->shards)) != nullptr)
 		return refusal;
 	if (request->shards)
 		return request_try_shards(request);
 	if ((refusal = request_analyze(request, arg_text_or_null(fcinfo, 1))) !=
-		NULL)
+		nullptr)
 		return refusal;
 
 	if (!request->key->blocks &&
 		(request->recipe->pieces || request->recipe->last_key))
 		request->ranges = plan_ranges(request->recipe, request->key);
-	return NULL;
+	return nullptr;
 }

@@ -103,7 +103,7 @@ splice_key(Splice *splice)
 static const Reference *
 find_table(const Survey *survey, Node *item, const char *alias)
 {
-	const Reference *found = NULL;
+	const Reference *found = nullptr;
 	JoinExpr *join = (JoinExpr *) item;
 
 	if (IsA(item, RangeVar) &&

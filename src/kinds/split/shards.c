@@ -44,7 +44,7 @@ check_table(const Rel *rel, Node *statement)
 
 	if (rel->policies ||
 		site_catalog(
-			NULL,
+			nullptr,
 			"SELECT FROM pg_class c WHERE oid = ANY (%s) AND (row_security_active(oid)"
 			"  OR EXISTS (SELECT FROM pg_rewrite WHERE ev_class = c.oid) OR EXISTS ("
 			"  SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgenabled <> 'D'))",
@@ -54,9 +54,9 @@ check_table(const Rel *rel, Node *statement)
 			"%s has triggers, rules or row security here, which its shards would not heed",
 			rel->name);
 
-	rows =
-		site_catalog(NULL, "SELECT attname FROM %s WHERE partrelid = ANY (%s)",
-					 PARTITION_KEYS, rel->family_sql);
+	rows = site_catalog(nullptr,
+						"SELECT attname FROM %s WHERE partrelid = ANY (%s)",
+						PARTITION_KEYS, rel->family_sql);
 	foreach (cell, first_column(rows))
 		if (strings_contain(changed, lfirst(cell)))
 			return refuse(
@@ -74,7 +74,7 @@ check_table(const Rel *rel, Node *statement)
 				"it also reads %s, which a shard does not have in full",
 				reference->rel->name);
 	}
-	return NULL;
+	return nullptr;
 }
 
 /* A shard would give these its own meaning. */
@@ -93,7 +93,7 @@ check_words(const char *text)
 			return refuse("Write the value out.",
 						  "%s would mean something else on a shard",
 						  token_word(&tokens[i]));
-	return NULL;
+	return nullptr;
 }
 
 static Refusal *
@@ -102,7 +102,7 @@ check_partition(const TableInfo *partition, const List *columns)
 	ListCell *cell;
 
 	if (!partition->server)
-		return NULL;
+		return nullptr;
 	server_require(partition->server);
 	foreach (cell, columns)
 		if (strcmp(((ColumnInfo *) lfirst(cell))->name,
@@ -110,7 +110,7 @@ check_partition(const TableInfo *partition, const List *columns)
 			return refuse(HINT_ON_SHARDS,
 						  "column %s of %s has another name on its server",
 						  ((ColumnInfo *) lfirst(cell))->name, partition->name);
-	return NULL;
+	return nullptr;
 }
 
 /* Sets *shards, to NIL if the statement is not one for them. */
@@ -128,29 +128,30 @@ shards_of(const char *text, const char *relation, List **shards)
 	*shards = NIL;
 	if (!(IsA(statement, UpdateStmt) || IsA(statement, DeleteStmt)) ||
 		!clauses_of(statement, &clauses) || !clauses.target->inh)
-		return NULL;
+		return nullptr;
 	rel = rel_of(clauses.target);
-	table =
-		linitial(tables_describe(NULL, list_make1(psprintf("%u", rel->oid))));
+	table = linitial(
+		tables_describe(nullptr, list_make1(psprintf("%u", rel->oid))));
 	if (table->kind != RELKIND_PARTITIONED_TABLE || !table->has_foreign)
-		return NULL;
+		return nullptr;
 	if (relation && rel_describe(relation, false)->oid != rel->oid)
 		return refuse(
-			NULL, "a statement for shards is split by its target, not by %s",
+			nullptr, "a statement for shards is split by its target, not by %s",
 			relation);
-	if ((refusal = check_table(rel, statement)) != NULL ||
-		(refusal = check_words(text)) != NULL)
+	if ((refusal = check_table(rel, statement)) != nullptr ||
+		(refusal = check_words(text)) != nullptr)
 		return refusal;
 
-	columns = columns_describe(NULL, table->leaves);
-	foreach (cell, tables_describe(NULL, table->leaves))
+	columns = columns_describe(nullptr, table->leaves);
+	foreach (cell, tables_describe(nullptr, table->leaves))
 	{
 		const TableInfo *partition = lfirst(cell);
 		Shard *shard = palloc(sizeof(Shard));
 
 		if ((refusal = check_partition(partition,
 									   list_nth(columns, foreach_current_index(
-															 cell)))) != NULL)
+															 cell)))) !=
+			nullptr)
 			return refusal;
 		*shard =
 			(Shard){partition->name, partition->server,
@@ -159,5 +160,5 @@ shards_of(const char *text, const char *relation, List **shards)
 													: partition->name)};
 		*shards = lappend(*shards, shard);
 	}
-	return NULL;
+	return nullptr;
 }

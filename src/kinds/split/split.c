@@ -36,7 +36,7 @@ submit_shards(Submission *submission, const Request *request)
 		const char *arguments[] = {shard->statement, request->key_text,
 								   request->chunk_rows > 0
 									   ? psprintf("%.0f", request->chunk_rows)
-									   : NULL,
+									   : nullptr,
 								   request->independent ? "true" : "false",
 								   shard->server};
 
@@ -61,7 +61,7 @@ submit_ranges(Submission *submission, const Request *request)
 
 	foreach (cell, request->ranges)
 	{
-		Task task = {0};
+		Task task = {};
 
 		range_to_task(request->recipe, lfirst(cell), &task);
 		submit_task(submission, &task);

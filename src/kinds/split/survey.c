@@ -83,7 +83,7 @@ walk_rel(Walk *walk, Reference *reference)
 		walk_node((Node *) castNode(SelectStmt, rel->query)->targetList,
 				  &inner);
 		walk_node(castNode(SelectStmt, rel->query)->whereClause, &inner);
-		walk_rel(&inner, &(Reference){reference->name, NULL, rel->base,
+		walk_rel(&inner, &(Reference){reference->name, nullptr, rel->base,
 									  reference->writer});
 	}
 	else
@@ -126,7 +126,7 @@ walk_name(Walk *walk, RangeVar *name, Node *writer)
 			rel_describe(psprintf("%u", reference->rel->oid), true);
 
 	walk_declare(walk, range_alias(name),
-				 range_renames_columns(name) ? NULL : reference->rel);
+				 range_renames_columns(name) ? nullptr : reference->rel);
 	if (reference->rel)
 		walk_rel(walk, reference);
 }
@@ -182,7 +182,7 @@ walk_part(Node *node, Alias *alias, Walk *walk)
 {
 	Walk inner;
 
-	walk_declare(walk, alias ? alias->aliasname : NULL, NULL);
+	walk_declare(walk, alias ? alias->aliasname : nullptr, nullptr);
 	inner = walk_enter(walk, node);
 	if (IsA(node, RangeTableSample) && !((RangeTableSample *) node)->repeatable)
 		walk_mark_unstable(&inner, "takes a sample without REPEATABLE");
@@ -193,9 +193,9 @@ static void
 walk_join(const JoinExpr *join, Walk *walk)
 {
 	if (join->alias)
-		walk_declare(walk, join->alias->aliasname, NULL);
+		walk_declare(walk, join->alias->aliasname, nullptr);
 	if (join->join_using_alias)
-		walk_declare(walk, join->join_using_alias->aliasname, NULL);
+		walk_declare(walk, join->join_using_alias->aliasname, nullptr);
 }
 
 static void
@@ -243,7 +243,7 @@ static bool
 walk_node(Node *node, Walk *walk)
 {
 	Clauses clauses;
-	Alias *alias = NULL;
+	Alias *alias = nullptr;
 
 	CHECK_FOR_INTERRUPTS();
 	if (!node || IsA(node, WithClause) || IsA(node, LockingClause))
@@ -254,7 +254,7 @@ walk_node(Node *node, Walk *walk)
 	else if (IsA(node, RangeVar))
 	{
 		if (!survey_reference(walk->survey, (RangeVar *) node))
-			walk_name(walk, (RangeVar *) node, NULL);
+			walk_name(walk, (RangeVar *) node, nullptr);
 	}
 	else if (IsA(node, SubLink))
 		walk_sublink((SubLink *) node, walk);
@@ -269,7 +269,7 @@ walk_node(Node *node, Walk *walk)
 	else if (IsA(node, RangeTableFunc))
 		walk_part(node, ((RangeTableFunc *) node)->alias, walk);
 	else if (IsA(node, RangeTableSample))
-		walk_part(node, NULL, walk);
+		walk_part(node, nullptr, walk);
 	else
 	{
 		if (IsA(node, FuncCall))
@@ -302,7 +302,7 @@ survey_reference(const Survey *survey, const RangeVar *name)
 	foreach (cell, survey->references)
 		if (((Reference *) lfirst(cell))->name == name)
 			return lfirst(cell);
-	return NULL;
+	return nullptr;
 }
 
 /* Is this ColumnRef in the part certainly one of a query around it? */

@@ -30,16 +30,17 @@
 #include "ranges/plan.h"
 
 /* A task's flags */
-#define RANGE_HALVE (1 << 0)  /* it timed out, or met locks */
-#define RANGE_NARROW (1 << 1) /* it failed on its data */
-#define RANGE_ONE_KEY (1 << 2)
-#define RANGE_WAS_CUT (1 << 3) /* in this turn */
-#define RANGE_SIZED (1 << 4)   /* most of its rows have one key */
-#define RANGE_TIMEOUT                                                          \
-	(1 << 8) /* and up: how often it or its forebears timed out */
+constexpr int RANGE_HALVE = 1 << 0;	 /* it timed out, or met locks */
+constexpr int RANGE_NARROW = 1 << 1; /* it failed on its data */
+constexpr int RANGE_ONE_KEY = 1 << 2;
+constexpr int RANGE_WAS_CUT = 1 << 3; /* in this turn */
+constexpr int RANGE_SIZED = 1 << 4;	  /* most of its rows have one key */
 
-#define NARROWING_PIECES 8
-#define MAX_PIECES 64
+/* This bit and those above it count how often it or its forebears timed out */
+constexpr int RANGE_TIMEOUT = 1 << 8;
+
+constexpr int NARROWING_PIECES = 8;
+constexpr int MAX_PIECES = 64;
 
 /* Meanwhile, it keeps others from the rows that it has. */
 #define LOCK_TIMEOUT "500ms"
@@ -130,7 +131,7 @@ split_cut(const Job *job, Task *task, const Range *range)
 	submit_more(job, tasks, added);
 
 	/* A mark of the smaller range must not pass for one of the whole. */
-	task->token += job->server != NULL;
+	task->token += job->server != nullptr;
 	range_to_task(recipe, linitial(pieces), task);
 	task->flags |= RANGE_WAS_CUT | (added == 0 ? RANGE_SIZED : 0);
 	if (remedy && added == 0)
@@ -162,9 +163,9 @@ run_there(const Job *job, const Task *task, const Range *range,
 				 .atomic = true,
 				 .nparams = job_count_params(job),
 				 .types = job_param_types(job),
-				 .values = keys ? arguments_to_strings(keys) : NULL,
+				 .values = keys ? arguments_to_strings(keys) : nullptr,
 				 .settings = list_make1("jit=off"),
-				 .all_true = recipe->guarded ? &in_range : NULL};
+				 .all_true = recipe->guarded ? &in_range : nullptr};
 	int64 rows;
 
 	if (can_be_cut(task, range))
@@ -182,7 +183,7 @@ run_between(const Job *job, const Task *task, const Range *range)
 {
 	const Recipe *recipe = recipe_of(job);
 	Bound first = range_probe(recipe, range, false, 0);
-	Bound last = first ? range_last_key(recipe, range) : NULL;
+	Bound last = first ? range_last_key(recipe, range) : nullptr;
 	ArrayType *keys;
 	int64 rows = 0;
 
@@ -246,10 +247,10 @@ split_run(const Job *job, Task *task, const Policy *policy)
 	if (!recipe->pieces)
 		rows = run_between(job, task, range);
 	else if (job->server)
-		rows =
-			run_there(job, task, range, range_statement(recipe, range), NULL);
+		rows = run_there(job, task, range, range_statement(recipe, range),
+						 nullptr);
 	else
-		rows = run_rewritten(recipe, range, NULL, &(bool){false});
+		rows = run_rewritten(recipe, range, nullptr, &(bool){false});
 	if (can_be_cut(task, range))
 		pace_learn(recipe, Max(range->rows, 1),
 				   (double) (GetCurrentTimestamp() - start) / USECS_PER_SEC);
@@ -263,7 +264,7 @@ task_start_over(Task *task)
 	task->state = TASK_READY;
 	task->attempts = task->errors = task->setbacks = 0;
 	task->finished_at = 0;
-	task->failure = (Failure){0};
+	task->failure = (Failure){};
 }
 
 static void
@@ -291,7 +292,7 @@ split_conclude(const Job *job, Task *task)
 		task_start_over(task);
 	}
 	else if (task->state == TASK_SUCCEEDED)
-		task->args = NULL; /* the label says it all */
+		task->args = nullptr; /* the label says it all */
 }
 
 static double

@@ -37,7 +37,7 @@ outputs_find(const Outputs *outputs, const char *name)
 		if (((Output *) lfirst(cell))->name &&
 			strcmp(((Output *) lfirst(cell))->name, name) == 0)
 			return lfirst(cell);
-	return NULL;
+	return nullptr;
 }
 
 /* Positions count from 0. */
@@ -100,7 +100,7 @@ scope_key_name(const Scope *scope, int key)
 	foreach (cell, scope->item.columns)
 		if (((Output *) lfirst(cell))->key == key)
 			return ((Output *) lfirst(cell))->name;
-	return NULL;
+	return nullptr;
 }
 
 static bool
@@ -168,7 +168,7 @@ clause_item_key(const Scope *scope, const Outputs *result, Node *item,
 {
 	char *name = column_name(item);
 	const Output *output =
-		name && !column_qualifier(item) ? outputs_find(result, name) : NULL;
+		name && !column_qualifier(item) ? outputs_find(result, name) : nullptr;
 
 	if (IsA(item, A_Const) && IsA(&((A_Const *) item)->val, Integer))
 		return outputs_key_at(result, intVal(&((A_Const *) item)->val) - 1);
@@ -184,7 +184,7 @@ static bool
 clause_has_key(const Scope *scope, const Outputs *result, List *items,
 			   bool results_first, int nkeys)
 {
-	Bitmapset *keys = NULL;
+	Bitmapset *keys = nullptr;
 	ListCell *cell;
 
 	foreach (cell, items)
@@ -194,7 +194,8 @@ clause_has_key(const Scope *scope, const Outputs *result, List *items,
 
 		if (IsA(item, RowExpr) &&
 			((RowExpr *) item)->row_format == COERCE_IMPLICIT_CAST &&
-			clause_has_key(scope, NULL, ((RowExpr *) item)->args, false, nkeys))
+			clause_has_key(scope, nullptr, ((RowExpr *) item)->args, false,
+						   nkeys))
 			return true;
 		key = result ? clause_item_key(scope, result, item, results_first)
 					 : scope_key(scope, item);
@@ -260,13 +261,14 @@ check_select(const Scope *scope, const Outputs *result, const SplitKey *key)
 			"its DISTINCT compares rows across ranges: it does not include the key (%s)",
 			names);
 	foreach (cell, calls.windows)
-		if (!clause_has_key(scope, NULL, window_partition(query, lfirst(cell)),
-							false, nkeys))
+		if (!clause_has_key(scope, nullptr,
+							window_partition(query, lfirst(cell)), false,
+							nkeys))
 			return refuse(
 				HINT_KEY,
 				"a window function looks across ranges: it does not PARTITION BY the key (%s)",
 				names);
-	return NULL;
+	return nullptr;
 }
 
 static Outputs
@@ -309,8 +311,9 @@ trace_key(const Path *path, const SplitKey *key, Trace *trace)
 			continue;
 
 		trace->ordered |= ((SelectStmt *) level->query)->sortClause != NIL;
-		if ((refusal = check_select(&trace->top, &trace->result, key)) != NULL)
+		if ((refusal = check_select(&trace->top, &trace->result, key)) !=
+			nullptr)
 			return refusal;
 	}
-	return NULL;
+	return nullptr;
 }

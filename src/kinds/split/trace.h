@@ -29,7 +29,7 @@ typedef struct Path
 	Refusal *obstacle; /* whatever the key */
 } Path;
 
-#define NOT_KEY (-1)
+constexpr int NOT_KEY = -1;
 
 /* A column of an item or of a query's result. */
 typedef struct Output

@@ -15,13 +15,13 @@
 #include "engine/tokens.h"
 #include "kinds/split/analysis.h"
 
-#define BEFORE_EACH_ROW (TRIGGER_TYPE_BEFORE | TRIGGER_TYPE_ROW)
+constexpr int BEFORE_EACH_ROW = TRIGGER_TYPE_BEFORE | TRIGGER_TYPE_ROW;
 
 /* The words are separated by spaces, with one at each end too. */
 static bool
 is_among(const Token *token, const char *words)
 {
-	return strstr(words, psprintf(" %s ", token_word(token))) != NULL;
+	return strstr(words, psprintf(" %s ", token_word(token))) != nullptr;
 }
 
 /* Is it NEW or OLD as a whole, or one of these columns of theirs? */
@@ -102,7 +102,7 @@ check_key_triggers(Analysis *analysis, const Reference *target, List *columns)
 		/* A child may generate a column that its parent does not. */
 		if (triggers || rel_has_children(table))
 			analysis->guarded = columns;
-		return NULL;
+		return nullptr;
 	}
 
 	foreach (cell, columns)
@@ -121,5 +121,5 @@ check_key_triggers(Analysis *analysis, const Reference *target, List *columns)
 				"trigger \"%s\" might change the key, which cannot be checked in this form of statement",
 				row[0]);
 	}
-	return NULL;
+	return nullptr;
 }

@@ -161,7 +161,7 @@ watch_on_pathlist(PlannerInfo *root, RelOptInfo *rel, Index index,
 static void
 watch_on_xact(XactEvent event, void *arg)
 {
-	watch = (Watch){0};
+	watch = (Watch){};
 }
 
 static List *
@@ -197,7 +197,7 @@ watch_begin(const Recipe *recipe)
 		ExecutorStart_hook = watch_on_start;
 		next_pathlist_hook = set_rel_pathlist_hook;
 		set_rel_pathlist_hook = watch_on_pathlist;
-		RegisterXactCallback(watch_on_xact, NULL);
+		RegisterXactCallback(watch_on_xact, nullptr);
 		installed = true;
 	}
 	watch = (Watch){.indexed = tables_named(recipe->indexed),
