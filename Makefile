@@ -53,13 +53,16 @@ include cli/cli.mk
 # Objects that were compiled for another version are out of date.
 $(OBJS) $(CLI_OBJS): build/built-for
 
+# The compiler is checked only then: "sudo make install" may not have our path.
 .PHONY: always
 build/built-for: always
-	@[ "$$(echo __GNUC__ | $(CC) -E -P -)" -ge $(OLDEST_GCC) ] || \
-		{ echo "pg_fanout needs GCC $(OLDEST_GCC) or later, and $(CC) is not:" \
-			"put one on the path as gcc, or set CC" >&2; exit 1; }
 	@mkdir -p build
-	@echo $(MAJORVERSION) | cmp -s - $@ || echo $(MAJORVERSION) > $@
+	@echo $(MAJORVERSION) | cmp -s - $@ || \
+		{ $(check_compiler) && echo $(MAJORVERSION) > $@; }
+
+check_compiler = [ "$$(echo __GNUC__ | $(CC) -E -P -)" -ge $(OLDEST_GCC) ] || \
+	{ echo "pg_fanout needs GCC $(OLDEST_GCC) or later:" \
+		"put it on the path as gcc, or set CC" >&2; exit 1; }
 
 include tools/dev.mk
 include tools/dist.mk

@@ -1,7 +1,7 @@
 // Graphile Worker, with one task that leaves its key and start time in `seen`.
 // Usage: node graphile.js SOCKET_DIRECTORY PORT rate|latency
 
-const { EventEmitter } = require("events");
+const { EventEmitter } = require("node:events");
 const { run, Logger } = require("graphile-worker");
 const { Pool } = require("pg");
 

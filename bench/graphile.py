@@ -9,14 +9,18 @@ from pathlib import Path
 from tools.cluster import Cluster
 from tools.stage import CHECKOUT
 
-# The last release that runs on the Node.js of Debian 12.
-VERSION = "0.17.3"
+VERSION = "0.18.1"
+OLDEST_NODE = 26
 
 _PREFIX = CHECKOUT / "build" / f"graphile-worker-{VERSION}"
 _MODULES = _PREFIX / "node_modules"
 
 
 def _install() -> None:
+    node = subprocess.check_output(["node", "--version"], text=True).strip()
+    if int(node[1:].split(".")[0]) < OLDEST_NODE:
+        raise SystemExit(f"Node.js {OLDEST_NODE} is needed, and not {node}")
+
     done = _PREFIX / "installed"
     if not done.exists():
         subprocess.run(
