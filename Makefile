@@ -20,6 +20,9 @@ PG_CFLAGS = $(C_STANDARD)
 # Calls between our files stay ours, whatever else the server has loaded.
 SHLIB_LINK = -Wl,-Bsymbolic $(libpq)
 
+# Debuggers find a package's symbols by this, which not every GCC adds.
+PG_LDFLAGS = -Wl,--build-id
+
 # Nothing here is worth inlining into a query.
 override with_llvm = no
 
