@@ -56,7 +56,7 @@ include cli/cli.mk
 # Objects that were compiled for another version are out of date.
 $(OBJS) $(CLI_OBJS): build/built-for
 
-# The compiler is checked only then: "sudo make install" may not have our path.
+# The compiler is checked only for a new build: sudo may not have it on its path.
 .PHONY: always
 build/built-for: always
 	@mkdir -p build
