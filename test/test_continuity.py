@@ -102,6 +102,10 @@ def test_marks_tell_a_promoted_standby_what_it_has_missed(pair):
     marked = [name for name in MARKED if name != "replace"]
     early, late = pair.there.gate(100), pair.there.gate(180)
     pair.start(marked + UNMARKED)
+    # A range that waits for a lock is cut anew, until it is a single key. A
+    # standby that had missed that would rightly stop the split.
+    pair.db.until("SELECT count(*) = 1 FROM fanout.tasks "
+                  f"WHERE job = {pair.jobs['split']} AND label = '100'")
     early.reached(len(pair.jobs))
     pair.leave_standby_behind()
     early.open()
